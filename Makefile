@@ -1,0 +1,34 @@
+# `make demo` and `make test` work from a clean clone, with only Python 3.11+ and make.
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint format setup
+
+demo: setup
+	$(BIN)/rota demo $(ARGS)
+
+test: setup lint
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.synced
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo --no-cache
+
+format: .venv/.synced
+	$(BIN)/ruff check --fix --exit-zero --quiet
+	$(BIN)/ruff format
+
+setup: .venv/.synced
+	@sh scripts/system-packages chromium $(BIN)/python
+
+.venv/.synced: pyproject.toml uv.lock | $(BIN)/uv
+	$(BIN)/uv sync --locked --inexact --python $(BIN)/python
+	@touch $@
+
+$(BIN)/uv:
+	@sh scripts/system-packages venv $(PYTHON)
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
