@@ -1,0 +1,1 @@
+"""What Rota's programs share."""

@@ -1,0 +1,72 @@
+"""The content encodings of a stored body."""
+
+import zlib
+from collections.abc import Iterator
+
+import brotli
+
+from rota.domain.errors import BadInputError, TooLargeError
+
+IDENTITY = "identity"
+MAX_DECODED_BYTES = 64 * 1024 * 1024
+
+_CHUNK_BYTES = 256 * 1024
+
+
+def decode(body: bytes, encoding: str) -> bytes:
+    return b"".join(_decoded_chunks(body, encoding))
+
+
+def decoded_size(body: bytes, encoding: str) -> int:
+    """Prove that a body is whole and within the limit, holding one chunk of it at a time."""
+    size = 0
+    for chunk in _decoded_chunks(body, encoding):
+        size += len(chunk)
+        if size > MAX_DECODED_BYTES:
+            raise TooLargeError(f"a body decodes to over {MAX_DECODED_BYTES} bytes")
+    return size
+
+
+def is_accepted(encoding: str, accept_encoding: str) -> bool:
+    """Whether an `Accept-Encoding` header allows `encoding`. A weight of 0 refuses it."""
+    weights = {}
+    for item in accept_encoding.lower().split(","):
+        name, _, weight = item.replace(" ", "").partition(";q=")
+        weights[name] = bool(weight.strip("0.")) or not weight
+    return weights.get(encoding, weights.get("*", encoding == IDENTITY))
+
+
+def _decoded_chunks(body: bytes, encoding: str) -> Iterator[bytes]:
+    try:
+        if encoding == "gzip":
+            yield from _gunzip(body)
+        elif encoding == "br":
+            yield from _unbrotli(body)
+        elif encoding == IDENTITY:
+            yield body
+        else:
+            raise BadInputError("a body's content-encoding must be gzip or br")
+    except (zlib.error, brotli.error, EOFError):
+        raise BadInputError(f"a body is not one whole {encoding} stream") from None
+
+
+def _gunzip(body: bytes) -> Iterator[bytes]:
+    stream = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
+    while not stream.eof:
+        chunk = stream.decompress(body, _CHUNK_BYTES)
+        body = stream.unconsumed_tail
+        if not chunk and not body and not stream.eof:
+            raise EOFError
+        yield chunk
+    if stream.unused_data:
+        raise EOFError
+
+
+def _unbrotli(body: bytes) -> Iterator[bytes]:
+    stream = brotli.Decompressor()
+    yield stream.process(body, output_buffer_limit=_CHUNK_BYTES)
+    while not stream.is_finished():
+        chunk = stream.process(b"", output_buffer_limit=_CHUNK_BYTES)
+        if not chunk and not stream.is_finished():
+            raise EOFError
+        yield chunk

@@ -1,0 +1,67 @@
+"""What is committed to the outbox for a URL's rotation to apply."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict
+
+from rota.domain.fleet.wire import Outcome, Variant
+from rota.domain.text import one_line
+
+
+class EventKind(StrEnum):
+    RESULT = "result"
+    CHANGE = "change"
+    ASK = "ask"
+    RETIREMENT = "retirement"
+    ADMISSION = "admission"
+
+
+class StagedVariant(Variant):
+    """A variant whose HTML, if any, is in the `bodies` table."""
+
+    device_type: str = ""
+    body_id: int | None = None
+
+    @property
+    def summary(self) -> str:
+        if self.outcome == Outcome.RENDERED:
+            return f"rendered on {self.device_type}"
+        if self.status_code and self.status_code != 200:
+            return f"{self.status_code} on {self.device_type}"
+        cause = (self.error and self.error.message) or self.reason or self.outcome
+        return f"{one_line(str(cause), 80)} on {self.device_type}"
+
+
+class AcceptedResult(BaseModel):
+    """A result that passed the fence."""
+
+    model_config = ConfigDict(frozen=True)
+
+    job_id: str
+    granted_at: datetime
+    began_at: datetime
+    """The render began no earlier than this, so it shows every change made before it."""
+    rendered_at: datetime
+    asked_devices: tuple[str, ...]
+    variants: tuple[StagedVariant, ...]
+
+    @property
+    def body_ids(self) -> list[int]:
+        return [variant.body_id for variant in self.variants if variant.body_id is not None]
+
+    @property
+    def summary(self) -> str:
+        return one_line(", ".join(variant.summary for variant in self.variants) or "no variant")
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Without a result, the event is already filed and only wakes the rotation."""
+
+    url: str
+    kind: EventKind
+    summary: str
+    accepted_at: datetime
+    result: AcceptedResult | None = None

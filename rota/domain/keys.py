@@ -1,0 +1,34 @@
+"""The names made from a canonical URL: cache keys, job ids and workflow ids."""
+
+import hashlib
+from collections.abc import Sequence
+
+MAX_URL_BYTES = 2048
+ROTATION_ID_PREFIX = "rotation:"
+
+# Temporal on PostgreSQL holds 255 characters of a workflow id.
+_MAX_ID_URL_CHARS = 200
+_ID_HEAD_CHARS = 160
+_ID_HASH_CHARS = 32
+
+
+def is_keyable(url: str) -> bool:
+    return len(url) <= MAX_URL_BYTES  # A canonical URL is ASCII.
+
+
+def cache_key(url: str, device: str) -> str:
+    return f"{url}|{device}"
+
+
+def split_job_id(job_id: str, devices: Sequence[str]) -> tuple[str, str | None]:
+    """The job's URL, and its device if the id is a cache key."""
+    url, bar, device = job_id.rpartition("|")
+    return (url, device) if bar and device in devices else (job_id, None)
+
+
+def rotation_id(url: str) -> str:
+    """The id of the URL's workflow."""
+    if len(url) <= _MAX_ID_URL_CHARS:
+        return ROTATION_ID_PREFIX + url
+    digest = hashlib.sha256(url.encode()).hexdigest()
+    return f"{ROTATION_ID_PREFIX}{url[:_ID_HEAD_CHARS]}#{digest[:_ID_HASH_CHARS]}"

@@ -1,0 +1,133 @@
+"""What Rota knows about one URL. The glossary explains the words."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Self
+
+
+class TargetState(StrEnum):
+    ACTIVE = "active"
+    SUPPRESSED = "suppressed"
+
+
+class StrikeKind(StrEnum):
+    FAILURE = "failure"
+    REDIRECT = "redirect"
+    VERDICT = "verdict"
+
+
+class Phase(StrEnum):
+    """What a job waits for. The first four are waits, which a workflow timer ends."""
+
+    CADENCE = "cadence"
+    FAST_LANE = "fast_lane"
+    BACKOFF = "backoff"
+    RECHECK = "recheck"
+    OFFERED = "offered"
+    LEASED = "leased"
+    HELD = "held"
+    SETTLING = "settling"
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A URL that is in rotation."""
+
+    url: str
+    state: TargetState = TargetState.ACTIVE
+    sitemap_url: str | None = None
+    render_interval: timedelta | None = None
+    strikes: int = 0
+    strike_kind: StrikeKind | None = None
+
+    @property
+    def listed(self) -> bool:
+        return self.sitemap_url is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """The next render of a URL.
+
+    A job is always in exactly one of three states: waiting (`wait` and `wake_at` are set), with
+    the fleet (`claimable_at` is set), or `settling`.
+    """
+
+    id: str
+    url: str
+    due_at: datetime
+    cadence: timedelta
+    reason: str
+    """The decision that gave the job its state, for an operator to read."""
+    listed: bool = False
+
+    wait: Phase | None = None
+    wake_at: datetime | None = None
+    claimable_at: datetime | None = None
+    settling: bool = False
+
+    granted_at: datetime | None = None
+    lease_expires_at: datetime | None = None
+    worker_id: str | None = None
+    misses: int = 0
+    last_result_digest: bytes | None = None
+    last_result_at: datetime | None = None
+
+    requested_at: datetime | None = None
+    changed_at: datetime | None = None
+    urgent_at: datetime | None = None
+
+    def phase(self, now: datetime) -> Phase:
+        if self.wait:
+            return self.wait
+        if self.claimable_at is None:
+            return Phase.SETTLING
+        if self.lease_expires_at and self.lease_expires_at > now:
+            return Phase.LEASED
+        return Phase.HELD if self.claimable_at > now else Phase.OFFERED
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """A stored render for one device. Its HTML is in the body that it points at."""
+
+    url: str
+    device: str
+    status: int
+    headers: Mapping[str, str]
+    body_id: int
+    is_indexable: bool | None
+    granted_at: datetime
+    """The render began no earlier than this."""
+    rendered_at: datetime
+    expires_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class UrlState:
+    url: str
+    target: Target | None = None
+    jobs: Mapping[str, Job] = field(default_factory=dict)
+    pages: Mapping[str, Page] = field(default_factory=dict)
+    last_change_at: datetime | None = None
+
+    @property
+    def job(self) -> Job | None:
+        """The job that renders the default devices."""
+        return self.jobs.get(self.url)
+
+    def with_job(self, job: Job) -> Self:
+        return replace(self, jobs={**self.jobs, job.id: job})
+
+    def without_job(self, job: Job) -> Self:
+        return replace(self, jobs={key: kept for key, kept in self.jobs.items() if key != job.id})
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """What a rule made of an event: the new state, and one line that says why."""
+
+    state: UrlState
+    summary: str

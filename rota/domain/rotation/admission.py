@@ -1,0 +1,54 @@
+"""How a URL enters rotation, and how it leaves."""
+
+from datetime import datetime, timedelta
+
+from rota.domain.records import Job, Phase, Target, UrlState
+from rota.domain.rotation.cadence import base_interval
+from rota.domain.settings import Settings
+from rota.domain.times import MILLISECOND, to_ms
+
+_FNV_OFFSET = 0x811C9DC5
+_FNV_PRIME = 0x01000193
+
+
+def stable_hash(url: str) -> int:
+    """FNV-1a, 32 bits."""
+    digest = _FNV_OFFSET
+    for byte in url.encode():
+        digest = ((digest ^ byte) * _FNV_PRIME) & 0xFFFFFFFF
+    return digest
+
+
+def spread_delay(url: str, window: timedelta) -> timedelta:
+    """A place in the window that is the URL's own, so that a big import is not due at once."""
+    return stable_hash(url) % to_ms(window) * MILLISECOND
+
+
+def first_job(target: Target, settings: Settings, now: datetime, *, spread: bool) -> Job:
+    base = base_interval(target.url, target.render_interval, settings)
+    due_at = now + spread_delay(target.url, base) if spread else now
+    return Job(
+        id=target.url,
+        url=target.url,
+        due_at=due_at,
+        cadence=base,
+        reason="admitted, spread over its interval" if spread else "admitted",
+        listed=target.listed,
+        wait=Phase.CADENCE,
+        wake_at=due_at,
+    )
+
+
+def ensure_job(state: UrlState, settings: Settings, now: datetime) -> UrlState:
+    """Give a target the job that it lacks.
+
+    Admission takes no lock, so it can adopt a one-off job just as that job's result deletes it.
+    """
+    if state.target and not state.job:
+        return state.with_job(first_job(state.target, settings, now, spread=False))
+    return state
+
+
+def retire(state: UrlState) -> UrlState:
+    """Forget the URL, all but its latest change: a render from before that may yet arrive."""
+    return UrlState(state.url, last_change_at=state.last_change_at)

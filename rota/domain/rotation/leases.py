@@ -1,0 +1,72 @@
+"""Grants a job to one renderer, and fences off results that belong to no open grant."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from rota.domain.events import AcceptedResult, StagedVariant
+from rota.domain.fleet.envelope import PostedResult
+from rota.domain.records import Job
+from rota.domain.settings.rotation import RotationSettings
+from rota.domain.times import MILLISECOND
+
+# How far a worker's own timing may overstate its render before the result counts as an old one.
+CLOCK_TOLERANCE = timedelta(seconds=5)
+
+
+def grant(job: Job, worker_id: str, rotation: RotationSettings, now: datetime) -> Job:
+    """Lease the job. Its expiry is written ahead, so that a lost renderer needs no timer."""
+    expires_at = now + rotation.lease_time
+    return replace(
+        job,
+        granted_at=now,
+        lease_expires_at=expires_at,
+        claimable_at=expires_at,
+        worker_id=worker_id,
+        misses=job.misses + (job.granted_at is not None),
+    )
+
+
+def fence(
+    job: Job, posted: PostedResult, worker_id: str, rotation: RotationSettings, now: datetime
+) -> str | None:
+    """Why the result must be dropped, if it must. An expired lease alone is no reason."""
+    if job.granted_at is None:
+        return "the job has no grant"
+    if job.settling:
+        return "the grant already has a result"
+    if worker_id != job.worker_id:
+        return "the job was granted to another worker"
+    is_recent = job.last_result_at is not None and now - job.last_result_at < rotation.lease_time
+    if is_recent and posted.digest == job.last_result_digest:
+        return "it repeats the previous result"
+    if _began_at(posted, now) < job.granted_at - CLOCK_TOLERANCE:
+        return "its render began before the grant"
+    return None
+
+
+def accept(
+    job: Job, posted: PostedResult, body_ids: Sequence[int | None], now: datetime
+) -> tuple[Job, AcceptedResult]:
+    """Take a result that passed the fence. The job is not claimable until it is applied."""
+    assert job.granted_at is not None
+    result = AcceptedResult(
+        job_id=job.id,
+        granted_at=job.granted_at,
+        began_at=min(job.granted_at, _began_at(posted, now)),
+        rendered_at=now,
+        asked_devices=posted.asked_devices,
+        variants=tuple(
+            StagedVariant.model_validate({**dict(variant), "body_id": body_id})
+            for variant, body_id in zip(posted.variants, body_ids, strict=True)
+        ),
+    )
+    settling = replace(
+        job, settling=True, claimable_at=None, last_result_digest=posted.digest, last_result_at=now
+    )
+    return settling, result
+
+
+def _began_at(posted: PostedResult, now: datetime) -> datetime:
+    spent_ms = sum(max(0, variant.render_time or 0) for variant in posted.variants)
+    return now - round(spent_ms) * MILLISECOND

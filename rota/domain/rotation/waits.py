@@ -1,0 +1,47 @@
+"""Starts and ends waits, and tells the workflow which timer to set."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from rota.domain.messages import NextStep
+from rota.domain.records import Job, Phase, UrlState
+from rota.domain.times import format_instant, to_ms
+
+
+def start_wait(job: Job, wait: Phase, wake_at: datetime, reason: str) -> Job:
+    """End the job's lease, if any, and put it on a timer."""
+    return replace(
+        job,
+        wait=wait,
+        wake_at=wake_at,
+        reason=reason,
+        claimable_at=None,
+        settling=False,
+        granted_at=None,
+        lease_expires_at=None,
+        worker_id=None,
+    )
+
+
+def offer_due_jobs(state: UrlState, now: datetime) -> UrlState:
+    """Hand the fleet every job whose wait is over.
+
+    The stored wait decides, never the timer that fired. So a timer that is stale, early or
+    repeated offers nothing too soon, and cannot touch a lease or an accepted result.
+    """
+    for job in state.jobs.values():
+        if job.wake_at is not None and job.wake_at <= now:
+            state = state.with_job(replace(job, wait=None, wake_at=None, claimable_at=now))
+    return state
+
+
+def next_step(state: UrlState, now: datetime) -> NextStep:
+    """The earliest wait among the URL's jobs. With none waiting, only a signal moves it on."""
+    waiting = [(job.wake_at, job.id) for job in state.jobs.values() if job.wake_at is not None]
+    if waiting:
+        wake_at, job_id = min(waiting)
+        job = state.jobs[job_id]
+        return NextStep(job.wait, job.reason, max(1, to_ms(wake_at - now)), format_instant(wake_at))
+    if state.jobs:
+        return NextStep(Phase.OFFERED, state.jobs[min(state.jobs)].reason)
+    return NextStep(None, "the URL is not in rotation")

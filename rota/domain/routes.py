@@ -1,0 +1,48 @@
+"""Which route a path belongs to, and so whether it is cached."""
+
+from enum import StrEnum
+
+from rota.domain.settings import Settings
+from rota.domain.settings.urls import Route
+
+
+class RouteClass(StrEnum):
+    PRERENDER = "prerender"
+    PASSTHROUGH = "passthrough"
+    UNCLASSIFIED = "unclassified"
+
+
+DEFAULT_ROUTE = Route(match="prefix", path="/")
+
+
+def route_name(route: Route) -> str:
+    return "default" if route is DEFAULT_ROUTE else f"{route.match}:{route.path}"
+
+
+def strip_trailing_slash(path: str) -> str:
+    return path if path == "/" or path.endswith("//") else path.removesuffix("/")
+
+
+def find_route(path: str, settings: Settings) -> tuple[Route, RouteClass]:
+    """The first route that matches a path whose escapes are normalised."""
+    spellings = [path]
+    if settings.urls.trailing_slash == "strip":
+        # Both spellings share one key, so they must share one route.
+        stripped = strip_trailing_slash(path)
+        spellings = [stripped] if stripped.endswith("/") else [stripped, stripped + "/"]
+    for pattern, route in settings.route_table:
+        if any(_matches(route, pattern, spelling) for spelling in spellings):
+            return route, RouteClass(route.mode)
+    if settings.serve.ingress_mode == "forwarded" and settings.routes:
+        return DEFAULT_ROUTE, RouteClass.UNCLASSIFIED
+    return DEFAULT_ROUTE, RouteClass.PRERENDER
+
+
+def _matches(route: Route, pattern: str, path: str) -> bool:
+    match route.match:
+        case "exact":
+            return path == pattern
+        case "prefix":
+            return path.startswith(pattern)
+        case "contains":
+            return pattern in path

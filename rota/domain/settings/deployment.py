@@ -1,0 +1,97 @@
+"""Where Rota listens, which servers it uses, and its secrets."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from rota.domain.settings.fields import HeaderName, Name, Origin, Port, Secret, Section
+
+
+class ServerSettings(Section):
+    host: Name = "127.0.0.1"
+    control_port: Port = 9926
+    crawler_port: Port = 9927
+    public_origin: Origin | None = None
+
+    @model_validator(mode="after")
+    def _ports_differ(self) -> Self:
+        if self.control_port == self.crawler_port:
+            raise ValueError("control_port and crawler_port must differ")
+        return self
+
+    def local_origin(self, port: int) -> str:
+        """Where a program on this machine reaches one of the two ports."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class AuthSettings(Section):
+    admin_token: Secret = None
+    fleet_user: Annotated[Name, Field(pattern="^[^:]+$")] = "fleet"
+    fleet_password: Secret = None
+    serve_token: Secret = None
+    bypass_token: Secret = None
+    bypass_header: HeaderName = "x-rota-bypass"
+
+
+class TemporalSettings(Section):
+    address: str | None = None
+    namespace: Name = "default"
+    task_queue: Name = "rota"
+    tls: bool | None = None
+    tls_ca_file: Path | None = None
+    tls_cert_file: Path | None = None
+    tls_key_file: Path | None = None
+    tls_server_name: Name | None = None
+    api_key: Secret = None
+    ui_url: str | None = None
+    port: Port = 7233
+    ui_port: Port = 8233
+    sandbox: bool = False
+
+    @field_validator("address")
+    @classmethod
+    def _host_and_port(cls, address: str | None) -> str | None:
+        if address and not re.fullmatch(r"[^\s/@]+:\d{1,5}", address):
+            raise ValueError("must be a host and port, like temporal.example:7233")
+        return address or None
+
+    @model_validator(mode="after")
+    def _tls_is_coherent(self) -> Self:
+        if bool(self.tls_cert_file) != bool(self.tls_key_file):
+            raise ValueError("tls_cert_file and tls_key_file go together; set both")
+        if self.tls is False and self._has_tls_details:
+            raise ValueError("tls is false but a tls_ key is set; remove one of them")
+        return self
+
+    @property
+    def uses_tls(self) -> bool:
+        """Unless `tls` says otherwise, an API key or any TLS detail turns it on."""
+        return bool(self.api_key or self._has_tls_details) if self.tls is None else self.tls
+
+    @property
+    def _has_tls_details(self) -> bool:
+        return bool(self.tls_ca_file or self.tls_cert_file or self.tls_server_name)
+
+
+class DatabaseSettings(Section):
+    url: Secret = None
+    pool_size: Annotated[int, Field(ge=1, le=1000)] = 10
+
+    @field_validator("url")
+    @classmethod
+    def _postgresql_url(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is None:
+            return None
+        rest, is_postgresql = re.subn(r"^postgres(ql)?(\+asyncpg)?://", "", url.get_secret_value())
+        if not is_postgresql:
+            raise ValueError("must look like postgresql://user:password@host:5432/database")
+        return SecretStr(f"postgresql://{rest}")
+
+
+class EmbeddedSettings(Section):
+    temporal_binary: Path | None = None
+    postgres_bin_dir: Path | None = None
+    cache_dir: Path | None = None

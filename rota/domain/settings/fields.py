@@ -1,0 +1,83 @@
+"""The building blocks of every settings section."""
+
+import json
+from datetime import timedelta
+from typing import Annotated, Any, TypeVar
+
+import ada_url
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SecretStr,
+    WithJsonSchema,
+)
+
+from rota.domain.times import format_duration, parse_duration
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def _read_duration(value: Any) -> timedelta:
+    return value if isinstance(value, timedelta) else parse_duration(str(value))
+
+
+def _require_positive(duration: timedelta) -> timedelta:
+    if not duration:
+        raise ValueError("must be at least 1ms")
+    return duration
+
+
+def _read_list(value: Any) -> Any:
+    """An environment variable spells a list as JSON, or with commas."""
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("[") and value.rstrip().endswith("]"):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            raise ValueError('is not a valid list; write it like ["a", "b"] or a,b') from None
+    return [item.strip() for item in value.split(",") if item.strip()]
+
+
+def _read_origin(value: str) -> str:
+    url = ada_url.URL(value) if ada_url.check_url(value) else None
+    if not url or url.protocol not in ("http:", "https:") or url.href != url.origin + "/":
+        raise ValueError("must be a scheme, host and port with no path, like https://rota.example")
+    return url.origin
+
+
+def _read_secret(value: Any) -> Any:
+    # Secrets are often read from files, which end in a newline. An empty one counts as unset.
+    if not isinstance(value, str):
+        return value
+    if not (value.isascii() and value.strip().isprintable()):
+        raise ValueError("must be one line of printable ASCII")
+    return value.strip() or None
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Item = TypeVar("Item")
+
+DurationOrZero = Annotated[
+    timedelta,
+    BeforeValidator(_read_duration),
+    PlainSerializer(format_duration, when_used="json"),
+    WithJsonSchema({"type": "string", "examples": ["30s", "24h"]}),
+]
+Duration = Annotated[DurationOrZero, AfterValidator(_require_positive)]
+Listed = Annotated[tuple[Item, ...], BeforeValidator(_read_list)]
+AnyCase = Annotated[Item, BeforeValidator(_lower)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Origin = Annotated[str, AfterValidator(_read_origin)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Secret = Annotated[SecretStr | None, BeforeValidator(_read_secret)]
+HeaderName = AnyCase[Annotated[str, Field(pattern=r"^[a-z0-9_-]+$")]]

@@ -1,0 +1,73 @@
+"""The settings that decide a page's identity and its route."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from rota.domain.settings.fields import AnyCase, Duration, Listed, Section
+
+_DECODABLE = ":,@;$'()!*"
+
+DeviceName = AnyCase[Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,32}$")]]
+PathText = Annotated[str, Field(min_length=1)]
+
+
+class UrlSettings(Section):
+    query_params: Listed[str] = ("*",)
+    ignore_params: Listed[str] = ("utm_*", "gclid", "fbclid", "msclkid", "_escaped_fragment_")
+    trailing_slash: AnyCase[Literal["preserve", "strip"]] = "preserve"
+    plus_is_space: bool = False
+    decode_reserved: str = ":,@"
+    exclude_paths: Listed[PathText] = ()
+    devices: Listed[DeviceName] = ("desktop", "mobile", "tablet")
+    default_devices: Listed[DeviceName] = ("desktop", "mobile")
+
+    @field_validator("decode_reserved", mode="before")
+    @classmethod
+    def _only_decodable(cls, chars: Any) -> str:
+        text = "".join(map(str, chars)) if isinstance(chars, list) else str(chars)
+        if not set(text) <= set(_DECODABLE):
+            raise ValueError(f"may hold only these characters: {_DECODABLE}")
+        return text
+
+    @field_validator("devices", "default_devices")
+    @classmethod
+    def _distinct_and_not_empty(cls, devices: tuple[str, ...]) -> tuple[str, ...]:
+        if not devices:
+            raise ValueError("must name at least one device")
+        return tuple(dict.fromkeys(devices))
+
+    @model_validator(mode="after")
+    def _defaults_are_devices(self) -> Self:
+        for device in self.default_devices:
+            if device not in self.devices:
+                raise ValueError(f"default_devices names {device!r}, which is not in devices")
+        return self
+
+
+class Route(Section):
+    match: AnyCase[Literal["exact", "prefix", "contains"]]
+    path: PathText
+    mode: AnyCase[Literal["prerender", "passthrough"]] = "prerender"
+    query_params: Listed[str] | None = None
+    render_interval: Duration | None = None
+    demand_floor: Duration | None = None
+    entity_prefix: re.Pattern[str] | None = None
+    discover_targets: bool = True
+    negative_cache: bool = False
+    departure_action: AnyCase[Literal["none", "expire", "render"]] | None = None
+    arrival_action: AnyCase[Literal["none", "render"]] | None = None
+
+    @model_validator(mode="after")
+    def _path_is_absolute(self) -> Self:
+        if self.match != "contains" and not self.path.startswith("/"):
+            raise ValueError(f"the path {self.path!r} must start with / to match by {self.match}")
+        return self
+
+    @property
+    def ignored_keys(self) -> list[str]:
+        """The keys that mean nothing because the route is never cached."""
+        if self.mode == "prerender":
+            return []
+        return sorted(self.model_fields_set - {"match", "path", "mode"})

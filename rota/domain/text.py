@@ -1,0 +1,23 @@
+"""Makes text from outside safe to store and to show."""
+
+import re
+
+# PostgreSQL refuses NUL, and UTF-8 cannot hold a lone surrogate.
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_MARKDOWN_SYNTAX = re.compile(r"([\\`*_\[\]<>&~|])")
+
+
+def storable(text: str) -> str:
+    return _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def one_line(text: str, max_chars: int = 200) -> str:
+    """A short line with no control characters, for a log, a terminal or a summary."""
+    printable = "".join(char if char.isprintable() else " " for char in text[: max_chars * 4])
+    line = " ".join(printable.split())
+    return line if len(line) <= max_chars else line[: max_chars - 1] + "…"
+
+
+def markdown_text(text: str) -> str:
+    """The Temporal UI reads summaries and details as Markdown."""
+    return _MARKDOWN_SYNTAX.sub(r"\\\1", text)

@@ -1,0 +1,138 @@
+"""The canonical form of a URL: a page's identity, and the address that is rendered.
+
+Requests, admissions, redirects and the renderer all go through `locate`, so one page has one key.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from urllib.parse import unquote
+
+import ada_url
+
+from rota.domain.domains import is_allowed
+from rota.domain.errors import BadInputError
+from rota.domain.escapes import normalise_escapes
+from rota.domain.keys import MAX_URL_BYTES, is_keyable
+from rota.domain.routes import RouteClass, find_route, strip_trailing_slash
+from rota.domain.settings import Settings
+from rota.domain.settings.urls import Route, UrlSettings
+
+MAX_RAW_URL_CHARS = 65_536
+_PARTS = ("protocol", "host", "pathname", "search", "username", "password")
+
+
+class BadUrlError(BadInputError):
+    """The message is the reason alone; the caller knows the URL."""
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedUrl:
+    """An http(s) URL as the WHATWG standard reads it, without its fragment."""
+
+    origin: str
+    path: str
+    query: str
+    has_credentials: bool
+
+    @property
+    def host(self) -> str:
+        return self.origin.partition("://")[2]
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A URL and its place in the site."""
+
+    url: str
+    parsed: ParsedUrl
+    kept_query: str
+    route: Route
+    route_class: RouteClass
+    allowed: bool
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the URL is not admissible, if it is not."""
+        if not self.allowed:
+            return f"the host {self.parsed.host} is not in `domains`"
+        if self.route_class is not RouteClass.PRERENDER:
+            return f"its path is {self.route_class}, and only prerender routes are cached"
+        if not is_keyable(self.url):
+            return f"it is longer than {MAX_URL_BYTES} bytes"
+        return None
+
+
+def parse_url(raw: str) -> ParsedUrl:
+    if len(raw) > MAX_RAW_URL_CHARS:
+        raise BadUrlError(f"it is longer than {MAX_RAW_URL_CHARS} characters")
+    try:
+        parts = ada_url.parse_url(raw, attributes=_PARTS)
+    except ValueError:
+        raise BadUrlError("it is not a valid URL of the form https://host/path") from None
+    if parts["protocol"] not in ("http:", "https:"):
+        raise BadUrlError("it does not start with http:// or https://")
+    return ParsedUrl(
+        origin=f"{parts['protocol']}//{parts['host']}",
+        path=parts["pathname"],
+        query=parts["search"][1:],
+        has_credentials=bool(parts["username"] or parts["password"]),
+    )
+
+
+def locate(raw: str, settings: Settings) -> Location:
+    """Canonicalise and classify a URL. Raises `BadUrlError` if it is not a valid http(s) URL."""
+    parsed = parse_url(raw)
+    path = normalise_escapes(parsed.path, settings.urls.decode_reserved)
+    route, route_class = find_route(path, settings)
+    if settings.urls.trailing_slash == "strip":
+        path = strip_trailing_slash(path)
+    kept_names = settings.urls.query_params if route.query_params is None else route.query_params
+    query = _canonical_query(parsed.query, kept_names, settings.urls)
+    return Location(
+        url=parsed.origin + path + (f"?{query}" if query else ""),
+        parsed=parsed,
+        kept_query=query,
+        route=route,
+        route_class=route_class,
+        allowed=is_allowed(parsed.origin, settings.domains),
+    )
+
+
+def admissible_url(raw: str, settings: Settings) -> str:
+    """The canonical URL. Raises `BadUrlError` if Rota may not cache and schedule it."""
+    location = locate(raw, settings)
+    if location.refusal:
+        raise BadUrlError(location.refusal)
+    return location.url
+
+
+def site_url(raw: str, settings: Settings) -> str:
+    """As `admissible_url`, on any route: a target outlives an edit that makes it passthrough."""
+    location = locate(raw, settings)
+    if not (location.allowed and is_keyable(location.url)):
+        raise BadUrlError(location.refusal)
+    return location.url
+
+
+def _canonical_query(query: str, kept_names: Sequence[str], urls: UrlSettings) -> str:
+    # Never form-decoded: to an origin, `+`, `%20` and `%2B` can be three different things.
+    query = normalise_escapes(query, urls.decode_reserved)
+    if urls.plus_is_space:
+        query = query.replace("%20", "+")
+        kept_names = [name.replace(" ", "+") for name in kept_names]
+    kept = []
+    for piece in filter(None, query.split("&")):
+        name = _parameter_name(piece)
+        ignored = any(fnmatchcase(name, glob) for glob in urls.ignore_params)
+        if not ignored and ("*" in kept_names or name in kept_names):
+            kept.append(piece)
+    return "&".join(sorted(kept))
+
+
+def _parameter_name(piece: str) -> str:
+    name = piece.partition("=")[0]
+    try:
+        return unquote(name, errors="strict")
+    except UnicodeDecodeError:
+        return name

@@ -1,0 +1,1 @@
+"""What every Rota process needs to run: its settings, its log and a clean stop."""

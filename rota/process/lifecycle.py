@@ -1,0 +1,79 @@
+"""How a Rota process runs and ends. A role is a coroutine that works until it is cancelled."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any
+
+import structlog
+
+from rota.domain.errors import RotaError
+from rota.domain.settings import Settings
+from rota.process.logs import configure_logs
+
+Work = Coroutine[Any, Any, None]
+
+log = structlog.get_logger()
+
+
+def run_role(name: str, role: Callable[[Settings], Work], settings: Settings) -> None:
+    import uvloop  # Kept out of the start-up of the short commands.
+
+    configure_logs(name)
+    for warning in settings.warnings():
+        log.warning("config_warning", warning=warning)
+    uvloop.run(until_signalled(role(settings)))
+
+
+async def until_signalled(work: Work) -> bool:
+    """Run `work`; SIGTERM or SIGINT cancels it. Returns whether it ended by itself."""
+    task = asyncio.create_task(work)
+
+    def stop() -> None:
+        if not task.cancelling():  # A second signal must not cut the clean-up short.
+            task.cancel()
+
+    for stop_signal in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(stop_signal, stop)
+    await asyncio.wait([task])
+    if task.cancelled():
+        return False
+    task.result()
+    return True
+
+
+async def run_together(*work: Work) -> None:
+    """Run until one part ends, then cancel the others. Its failure is raised as it is."""
+    tasks = [asyncio.create_task(part) for part in work]
+    try:
+        finished, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in finished:
+        task.result()
+
+
+@asynccontextmanager
+async def in_background(work: Work) -> AsyncIterator[asyncio.Task[None]]:
+    """Run `work` for as long as the block lasts."""
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+        with suppress(asyncio.CancelledError):
+            task.result()
+
+
+@contextmanager
+def one_line_failures() -> Iterator[None]:
+    """An expected failure ends the process with its message, not with a traceback."""
+    try:
+        yield
+    except RotaError as error:
+        sys.exit(f"error: {error}")

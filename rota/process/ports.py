@@ -1,0 +1,35 @@
+"""Listening sockets, with a refusal that names the setting to change."""
+
+import errno
+import socket
+
+from rota.domain.errors import RotaError
+from rota.process.config import variable_for
+
+_BACKLOG = 2048
+
+
+def listen(host: str, port: int, setting: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise RotaError(
+                f"port {port} is in use; stop what listens there, "
+                f"or set {setting} ({variable_for(setting)}) to another port"
+            ) from None
+        raise RotaError(
+            f"cannot listen on {host}:{port}: {error.strerror}; check server.host and {setting}"
+        ) from None
+
+
+def free_port(preferred: int = 0) -> int:
+    """A loopback port that nothing listens on: `preferred`, if that is free."""
+    try:
+        with socket.create_server(("127.0.0.1", preferred)) as probe:
+            return int(probe.getsockname()[1])
+    except OSError:
+        if not preferred:
+            raise
+        return free_port()
