@@ -1,0 +1,1 @@
+"""The one HTTP client toward the user's site."""

@@ -1,0 +1,1 @@
+"""PostgreSQL: tables, migrations, and a module of queries per concern."""

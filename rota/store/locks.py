@@ -1,0 +1,32 @@
+"""Advisory locks. Each is held to the end of its transaction."""
+
+import zlib
+from collections.abc import Iterable
+from enum import IntEnum
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+# PostgreSQL's shared lock table holds 6,400 locks by default, for all connections together.
+MAX_URLS_LOCKED = 200
+
+_TAKE = text(
+    "SELECT count(pg_advisory_xact_lock(:kind, key)) FROM unnest(CAST(:keys AS integer[])) AS key"
+)
+
+
+class Lock(IntEnum):
+    MIGRATION = 0x526F7400
+    CLAIM = 0x526F7401
+    URL = 0x526F7402
+
+
+async def take_lock(connection: AsyncConnection, lock: Lock) -> None:
+    await connection.execute(_TAKE, {"kind": lock, "keys": [0]})
+
+
+async def lock_urls(connection: AsyncConnection, urls: Iterable[str]) -> None:
+    """Works for a URL that has no rows yet. One order for all callers rules out a deadlock."""
+    keys = sorted({zlib.crc32(url.encode()) >> 1 for url in urls})
+    assert len(keys) <= MAX_URLS_LOCKED
+    await connection.execute(_TAKE, {"kind": Lock.URL, "keys": keys})

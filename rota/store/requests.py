@@ -1,0 +1,61 @@
+"""Changes a URL from outside its rotation. The change commits with the event that wakes it."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+
+from rota.domain.events import Event, EventKind
+from rota.domain.records import UrlState
+from rota.domain.rotation.admission import retire
+from rota.domain.rotation.requests import file_ask, file_change
+from rota.domain.settings import Settings
+from rota.store.database import Database
+from rota.store.locks import MAX_URLS_LOCKED
+from rota.store.outbox import add_events
+from rota.store.states import lock_states, save_states
+
+
+async def commit_changes(database: Database, urls: Iterable[str], summary: str) -> list[UrlState]:
+    return await _commit(
+        database,
+        urls,
+        EventKind.CHANGE,
+        summary,
+        lambda state, now: file_change(state, summary, now),
+    )
+
+
+async def commit_asks(
+    database: Database, urls: Iterable[str], summary: str, settings: Settings
+) -> list[UrlState]:
+    return await _commit(
+        database,
+        urls,
+        EventKind.ASK,
+        summary,
+        lambda state, now: file_ask(state, summary, settings, now),
+    )
+
+
+async def commit_retirements(database: Database, urls: Iterable[str], summary: str) -> None:
+    await _commit(database, urls, EventKind.RETIREMENT, summary, lambda state, _: retire(state))
+
+
+async def _commit(
+    database: Database,
+    urls: Iterable[str],
+    kind: EventKind,
+    summary: str,
+    rule: Callable[[UrlState, datetime], UrlState],
+) -> list[UrlState]:
+    ordered = sorted(set(urls))
+    committed = []
+    for start in range(0, len(ordered), MAX_URLS_LOCKED):
+        async with database.transaction() as connection:
+            states, now = await lock_states(connection, ordered[start : start + MAX_URLS_LOCKED])
+            transitions = [(state, rule(state, now)) for state in states]
+            await save_states(connection, transitions)
+            # A URL with no job, before or after, has no rotation to wake.
+            woken = [after.url for before, after in transitions if before.jobs or after.jobs]
+            await add_events(connection, [Event(url, kind, summary, now) for url in woken])
+        committed += [after for _, after in transitions]
+    return committed

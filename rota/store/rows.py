@@ -1,0 +1,60 @@
+"""Maps the domain's records to table rows. A record's fields are its table's columns."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sqlalchemy import Row, Table, any_, bindparam, delete
+from sqlalchemy.dialects.postgresql import ARRAY, Insert, insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+from sqlalchemy.sql.elements import ColumnElement
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Record = TypeVar("Record", bound="DataclassInstance")
+
+
+def is_any_of(column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
+    """Unlike IN, this is one prepared statement for a list of any length."""
+    return column == any_(bindparam(parameter, type_=ARRAY(column.type)))
+
+
+def to_row(record: "DataclassInstance") -> dict[str, Any]:
+    return {name: getattr(record, name) for name in _field_names(type(record))}
+
+
+def from_row(kind: type[Record], row: Row[Any]) -> Record:
+    values = row._mapping
+    return kind(*(values[name] for name in _field_names(kind)))
+
+
+async def upsert_rows(
+    connection: AsyncConnection, table: Table, rows: Sequence[dict[str, Any]]
+) -> None:
+    if rows:
+        await connection.execute(_upsert(table), rows)
+
+
+async def delete_rows(
+    connection: AsyncConnection, table: Table, rows: Sequence[dict[str, Any]]
+) -> None:
+    if rows:
+        matches = [key == bindparam(key.name) for key in table.primary_key]
+        keys = [{key.name: row[key.name] for key in table.primary_key} for row in rows]
+        await connection.execute(delete(table).where(*matches), keys)
+
+
+@cache
+def _field_names(kind: type["DataclassInstance"]) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind))
+
+
+@cache
+def _upsert(table: Table) -> Insert:
+    statement = insert(table)
+    values = {column.name: statement.excluded[column.name] for column in table.columns}
+    for key in table.primary_key:
+        del values[key.name]
+    return statement.on_conflict_do_update(constraint=table.primary_key, set_=values)

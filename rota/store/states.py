@@ -1,0 +1,111 @@
+"""Loads all that is known of a URL for a rule to decide on, and saves what the rule changed."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Table, bindparam, func, select
+from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from rota.domain.records import Job, Page, Target, UrlState
+from rota.store import tables
+from rota.store.bodies import delete_bodies
+from rota.store.database import CLOCK
+from rota.store.locks import lock_urls
+from rota.store.rows import delete_rows, from_row, is_any_of, to_row, upsert_rows
+from rota.store.tables import changes, jobs, pages, targets
+
+_TARGETS = select(targets).where(is_any_of(targets.c.url, "urls")).order_by(targets.c.url)
+_JOBS = select(jobs).where(is_any_of(jobs.c.url, "urls")).order_by(jobs.c.id)
+# Admissions and claims take no URL lock, so the rows that they write are locked as well.
+_LOCKED = (_TARGETS.with_for_update(), _JOBS.with_for_update())
+
+_wanted = (
+    func.unnest(bindparam("urls", type_=ARRAY(tables.Url))).table_valued("url").render_derived()
+)
+_PAGES_AND_CLOCK = select(
+    _wanted.c.url.label("wanted"), CLOCK.label("now"), changes.c.last_change_at, pages
+).select_from(
+    _wanted.outerjoin(changes, changes.c.url == _wanted.c.url).outerjoin(
+        pages, pages.c.url == _wanted.c.url
+    )
+)
+
+
+async def lock_states(
+    connection: AsyncConnection, urls: Sequence[str]
+) -> tuple[list[UrlState], datetime]:
+    """The states of distinct URLs, and the time once every lock is held."""
+    await lock_urls(connection, urls)
+    return await _load(connection, urls, locked=True)
+
+
+async def lock_state(connection: AsyncConnection, url: str) -> tuple[UrlState, datetime]:
+    (state,), now = await lock_states(connection, [url])
+    return state, now
+
+
+async def read_state(connection: AsyncConnection, url: str) -> tuple[UrlState, datetime]:
+    (state,), now = await _load(connection, [url], locked=False)
+    return state, now
+
+
+async def _load(
+    connection: AsyncConnection, urls: Sequence[str], *, locked: bool
+) -> tuple[list[UrlState], datetime]:
+    wanted = {"urls": list(urls)}
+    targets_query, jobs_query = _LOCKED if locked else (_TARGETS, _JOBS)
+    target_of = {
+        row.url: from_row(Target, row) for row in await connection.execute(targets_query, wanted)
+    }
+    jobs_of: dict[str, dict[str, Job]] = {url: {} for url in urls}
+    for row in await connection.execute(jobs_query, wanted):
+        jobs_of[row.url][row.id] = from_row(Job, row)
+    pages_of: dict[str, dict[str, Page]] = {url: {} for url in urls}
+    changed_at = {}
+    rows = (await connection.execute(_PAGES_AND_CLOCK, wanted)).all()
+    for row in rows:
+        changed_at[row.wanted] = row.last_change_at
+        if row.device is not None:
+            pages_of[row.wanted][row.device] = from_row(Page, row)
+    states = [
+        UrlState(url, target_of.get(url), jobs_of[url], pages_of[url], changed_at[url])
+        for url in urls
+    ]
+    return states, rows[-1].now
+
+
+async def save_states(
+    connection: AsyncConnection,
+    transitions: Sequence[tuple[UrlState, UrlState]],
+    staged_body_ids: Iterable[int] = (),
+) -> None:
+    """Write the difference of each (before, after) pair, and drop the bodies left unused."""
+    await _save(connection, targets, transitions, lambda s: {s.url: s.target} if s.target else {})
+    await _save(connection, jobs, transitions, lambda state: state.jobs)
+    await _save(connection, pages, transitions, lambda state: state.pages)
+    moved = [
+        {"url": after.url, "last_change_at": after.last_change_at}
+        for before, after in transitions
+        if after.last_change_at != before.last_change_at
+    ]
+    await upsert_rows(connection, changes, moved)
+    held = {page.body_id for before, _ in transitions for page in before.pages.values()}
+    kept = {page.body_id for _, after in transitions for page in after.pages.values()}
+    await delete_bodies(connection, held.union(staged_body_ids) - kept)
+
+
+async def _save(
+    connection: AsyncConnection,
+    table: Table,
+    transitions: Sequence[tuple[UrlState, UrlState]],
+    records_of: Callable[[UrlState], Mapping[str, Any]],
+) -> None:
+    written, deleted = [], []
+    for before, after in transitions:
+        old, new = records_of(before), records_of(after)
+        written += [to_row(record) for key, record in new.items() if record != old.get(key)]
+        deleted += [to_row(record) for key, record in old.items() if key not in new]
+    await upsert_rows(connection, table, written)
+    await delete_rows(connection, table, deleted)
