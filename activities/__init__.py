@@ -1,0 +1,1 @@
+"""The side effects of workflows. Every activity is safe to run twice."""

@@ -1,0 +1,57 @@
+"""The Temporal worker. Run it as `python worker.py` or `rota worker`."""
+
+import asyncio
+from datetime import timedelta
+
+import structlog
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from activities.rotation import RotationActivities
+from rota.domain.settings import Settings
+from rota.process.config import load_settings, require
+from rota.process.lifecycle import one_line_failures, run_role
+from rota.store.database import Database
+from rota.store.schema import check_schema
+from workflows.client import connect
+from workflows.rotation import Rotation
+
+# How long a task waits for the worker that has its workflow cached, which may be dead.
+STICKY_TIMEOUT = timedelta(seconds=2)
+SHUTDOWN_GRACE = timedelta(seconds=5)
+
+log = structlog.get_logger()
+
+
+async def run_worker(settings: Settings) -> None:
+    require(settings, "domains", "database.url", "temporal.address")
+    async with Database(settings.database) as database:
+        await check_schema(database)
+        rotation = RotationActivities(database, settings)
+        worker = Worker(
+            await connect(settings.temporal),
+            task_queue=settings.temporal.task_queue,
+            workflows=[Rotation],
+            activities=[rotation.offer, rotation.settle],
+            # The sandbox adds a quarter to the CPU per render. The tests always run inside it.
+            workflow_runner=(
+                SandboxedWorkflowRunner()
+                if settings.temporal.sandbox
+                else UnsandboxedWorkflowRunner()
+            ),
+            max_concurrent_local_activities=settings.database.pool_size,
+            sticky_queue_schedule_to_start_timeout=STICKY_TIMEOUT,
+            graceful_shutdown_timeout=SHUTDOWN_GRACE,
+        )
+        running = asyncio.create_task(worker.run())
+        log.info("worker_started", task_queue=settings.temporal.task_queue)
+        try:
+            await asyncio.shield(running)
+        finally:
+            await worker.shutdown()
+            await running
+
+
+if __name__ == "__main__":
+    with one_line_failures():
+        run_role("worker", run_worker, load_settings())

@@ -1,0 +1,1 @@
+"""Temporal workflows, deterministic and thin, and the client that reaches them."""

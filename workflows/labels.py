@@ -1,0 +1,43 @@
+"""What an operator reads about a rotation in the Temporal UI."""
+
+from datetime import timedelta
+
+from rota.domain.messages import NextStep, RotationStatus
+from rota.domain.records import Phase
+from rota.domain.text import markdown_text, one_line
+from rota.domain.times import format_duration
+
+# Temporal refuses a summary of over 400 bytes, and that would stall the workflow.
+_MAX_SUMMARY_BYTES = 300
+
+_WAITING_FOR: dict[str | None, str] = {
+    Phase.CADENCE: "its next regular render",
+    Phase.FAST_LANE: "a quick retry of a failed render",
+    Phase.BACKOFF: "a later retry, after several failed renders",
+    Phase.RECHECK: "a recheck of a page that is not indexable",
+    Phase.OFFERED: "a renderer to claim the job and post its result",
+    Phase.SETTLING: "PostgreSQL to take its events",
+    None: "nothing: the rotation has ended",
+}
+
+
+def status_of(url: str, step: NextStep) -> RotationStatus:
+    return RotationStatus(url, step.phase, _WAITING_FOR[step.phase], step.until, step.reason)
+
+
+def timer_summary(step: NextStep) -> str:
+    """The Timeline hides an activity's result, so the decision goes on the timer that follows."""
+    seconds = round((step.delay_ms or 0) / 1000)
+    wait = timedelta(seconds=seconds) if seconds < 600 else timedelta(minutes=round(seconds / 60))
+    summary = markdown_text(f"{step.reason}, wait {format_duration(wait)}")
+    return summary.encode()[:_MAX_SUMMARY_BYTES].decode(errors="ignore")
+
+
+def current_details(url: str, step: NextStep) -> str:
+    lines = [
+        ("URL", one_line(url, 2048)),
+        ("Waiting for", _WAITING_FOR[step.phase]),
+        ("Until", step.until),
+        ("Why", step.reason),
+    ]
+    return "  \n".join(f"**{name}:** {markdown_text(text)}" for name, text in lines if text)
