@@ -1,0 +1,1 @@
+"""The control port (fleet bridge, relay, admin) and the crawler port."""

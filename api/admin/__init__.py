@@ -1,0 +1,1 @@
+"""The admin API: JSON under `/admin`, behind `auth.admin_token`."""

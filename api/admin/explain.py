@@ -1,0 +1,105 @@
+"""Everything that Rota knows about one URL, read from PostgreSQL alone."""
+
+from pydantic import BaseModel, ConfigDict
+
+from api.admin.common import Instant, OneUrl, admin_router, locate_or_refuse
+from api.services import UsesServices
+from rota.domain.events import EventKind
+from rota.domain.freshness import ServeStatus, serve_status
+from rota.domain.keys import rotation_id
+from rota.domain.records import Phase, StrikeKind, TargetState
+from rota.domain.routes import RouteClass, route_name
+from rota.domain.settings.fields import Duration
+from rota.store.decisions import read_decisions
+from rota.store.states import read_state
+from workflows.client import workflow_link
+
+router = admin_router()
+
+
+class _FromRecord(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class TargetView(_FromRecord):
+    state: TargetState
+    strikes: int
+    strike_kind: StrikeKind | None
+    sitemap_url: str | None
+    render_interval: Duration | None
+
+
+class JobView(_FromRecord):
+    reason: str
+    cadence: Duration
+    wake_at: Instant | None
+    changed_at: Instant | None
+    urgent_at: Instant | None
+    granted_at: Instant | None
+    lease_expires_at: Instant | None
+    worker_id: str | None
+    misses: int
+
+
+class PageView(BaseModel):
+    device: str
+    status: int
+    serve_status: ServeStatus
+    rendered_at: Instant
+    expires_at: Instant
+
+
+class DecisionView(_FromRecord):
+    at: Instant
+    kind: EventKind
+    summary: str
+
+
+class Explanation(BaseModel):
+    url: str
+    workflow_id: str
+    workflow_link: str | None
+    route: str
+    route_class: RouteClass
+    refusal: str | None
+    target: TargetView | None
+    phase: Phase | None
+    due_at: Instant | None
+    job: JobView | None
+    last_change_at: Instant | None
+    pages: list[PageView]
+    history: list[DecisionView]
+
+
+@router.post("/explain")
+async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
+    """The URL's target, job and pages, and its latest decisions, newest first."""
+    settings = services.settings
+    location = locate_or_refuse(asked.url, settings)
+    async with services.database.snapshot() as connection:
+        state, now = await read_state(connection, location.url)
+        history = await read_decisions(connection, location.url)
+    return Explanation(
+        url=state.url,
+        workflow_id=rotation_id(state.url),
+        workflow_link=workflow_link(settings.temporal, rotation_id(state.url)),
+        route=route_name(location.route),
+        route_class=location.route_class,
+        refusal=location.refusal,
+        target=TargetView.model_validate(state.target) if state.target else None,
+        phase=state.job.phase(now) if state.job else None,
+        due_at=state.job.due_at if state.job else None,
+        job=JobView.model_validate(state.job) if state.job else None,
+        last_change_at=state.last_change_at,
+        pages=[
+            PageView(
+                device=device,
+                status=page.status,
+                serve_status=serve_status(page, state.last_change_at, now, settings.serve.swr_ttl),
+                rendered_at=page.rendered_at,
+                expires_at=page.expires_at,
+            )
+            for device, page in sorted(state.pages.items())
+        ],
+        history=[DecisionView.model_validate(decision) for decision in history],
+    )

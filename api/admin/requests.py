@@ -1,0 +1,77 @@
+"""Requests for a render now: change marks and asks."""
+
+from typing import Self
+
+from pydantic import BaseModel, model_validator
+
+from api.admin.common import (
+    AdminRequest,
+    Instant,
+    OneUrl,
+    Rejection,
+    UrlList,
+    admin_router,
+    locate_or_refuse,
+    refused,
+    sift_urls,
+)
+from api.services import UsesServices
+from rota.domain.errors import UrlsRejectedError
+from rota.domain.events import EventKind
+from rota.domain.rotation.requests import request_summary
+from rota.domain.urls import site_url
+from rota.store.requests import commit_asks, commit_changes
+
+SOURCE = "the admin API"
+
+router = admin_router()
+
+
+class ChangedUrls(AdminRequest):
+    url: str | None = None
+    urls: UrlList | None = None
+
+    @model_validator(mode="after")
+    def _names_a_url(self) -> Self:
+        if self.url is None and self.urls is None:
+            raise ValueError("send url or urls")
+        return self
+
+
+class Marked(BaseModel):
+    marked: int
+    rejected: list[Rejection]
+
+
+class Asked(BaseModel):
+    url: str
+    due_at: Instant
+
+
+@router.post("/changed")
+async def mark_changed(changed: ChangedUrls, services: UsesServices) -> Marked:
+    """Stop serving the pages of these URLs at once, and render them again.
+
+    One bad URL does not keep the others' wrong pages in service. If all are bad, the answer is 400.
+    """
+    named = ([] if changed.url is None else [changed.url]) + (changed.urls or [])
+    urls, rejected = await sift_urls(named, services.settings, site_url)
+    if rejected and not urls:
+        raise UrlsRejectedError([rejection.model_dump() for rejection in rejected])
+    states = await commit_changes(
+        services.database, urls, request_summary(EventKind.CHANGE, SOURCE)
+    )
+    return Marked(marked=len(states), rejected=rejected)
+
+
+@router.post("/revalidate")
+async def revalidate(asked: OneUrl, services: UsesServices) -> Asked:
+    """Render a URL soon, and keep serving its pages meanwhile."""
+    location = locate_or_refuse(asked.url, services.settings)
+    if location.refusal:
+        raise refused(asked.url, location.refusal)
+    (state,) = await commit_asks(
+        services.database, [location.url], request_summary(EventKind.ASK, SOURCE), services.settings
+    )
+    assert state.job is not None
+    return Asked(url=state.url, due_at=state.job.due_at)

@@ -1,0 +1,1 @@
+"""The crawler port: plain ASGI, because a FastAPI route serves a quarter as many pages."""

@@ -1,0 +1,52 @@
+"""The two checks for a load balancer. They need no credentials."""
+
+import asyncio
+from collections.abc import Awaitable
+from datetime import timedelta
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel
+
+from api.services import UsesServices
+from rota.domain.errors import OutageError
+from rota.store.schema import check_schema
+from workflows.client import check_temporal
+
+DATABASE_LIMIT = timedelta(seconds=3)
+TEMPORAL_LIMIT = timedelta(milliseconds=700)
+OK = "ok"
+
+router = APIRouter(tags=["health"])
+
+
+class Readiness(BaseModel):
+    ready: bool
+    database: str
+    temporal: str
+
+
+@router.get("/healthz")
+async def healthz() -> dict[str, str]:
+    return {"status": OK}
+
+
+@router.get("/readyz", responses={503: {"model": Readiness}})
+async def readyz(services: UsesServices, response: Response) -> Readiness:
+    """Temporal alone never makes a process unready: serving, claims and results go on."""
+    database, temporal = await asyncio.gather(
+        _verdict(check_schema(services.database), DATABASE_LIMIT),
+        _verdict(check_temporal(services.temporal, TEMPORAL_LIMIT), TEMPORAL_LIMIT),
+    )
+    if database != OK:
+        response.status_code = 503
+    return Readiness(ready=database == OK, database=database, temporal=temporal)
+
+
+async def _verdict(check: Awaitable[None], limit: timedelta) -> str:
+    try:
+        await asyncio.wait_for(check, limit.total_seconds())
+    except OutageError as error:
+        return str(error)
+    except TimeoutError:
+        return "it did not answer in time"
+    return OK

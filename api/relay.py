@@ -1,0 +1,80 @@
+"""Delivers outbox rows to their rotations, at least once. Several relays may run."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+
+import structlog
+
+from api.services import Services
+from rota.domain.errors import OutageError
+from rota.store.notifications import Channel, Listener
+from rota.store.outbox import Delivery, mark_delivered, postpone_delivery, reserve_deliveries
+from workflows.client import CALL_TIMEOUT, signal_rotation
+
+# Small, so that a result never waits long behind a batch of admissions.
+BATCH_SIZE = 32
+RESERVED_FOR = CALL_TIMEOUT + timedelta(seconds=2)
+# Picks up postponed rows, and covers for a lost notification.
+IDLE_WAIT_S = 1
+FIRST_RETRY_WAIT = timedelta(milliseconds=250)
+MAX_RETRY_WAIT = timedelta(seconds=10)
+
+log = structlog.get_logger()
+
+
+class Relay:
+    def __init__(self, services: Services, listener: Listener) -> None:
+        self._services = services
+        self._woken = asyncio.Event()
+        self._is_stalled = False
+        listener.subscribe(Channel.OUTBOX, lambda _: self._woken.set())
+
+    async def run(self) -> None:
+        while True:
+            self._woken.clear()
+            try:
+                if await self._deliver_batch() == BATCH_SIZE:
+                    continue
+            except OutageError as error:
+                if not self._is_stalled:
+                    log.warning("relay_stalled", cause=str(error))
+                self._is_stalled = True
+                await asyncio.sleep(IDLE_WAIT_S)
+                continue
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._woken.wait(), IDLE_WAIT_S)
+
+    async def _deliver_batch(self) -> int:
+        database = self._services.database
+        batch = await reserve_deliveries(database, BATCH_SIZE, RESERVED_FOR)
+        failures = await asyncio.gather(*map(self._signal, batch))
+        delivered = []
+        for delivery, failure in zip(batch, failures, strict=True):
+            if failure:
+                wait = FIRST_RETRY_WAIT * 2 ** min(delivery.deliveries, 10)
+                await postpone_delivery(database, delivery.id, min(wait, MAX_RETRY_WAIT))
+            else:
+                delivered.append(delivery.id)
+        if delivered:
+            await mark_delivered(database, delivered)
+            if self._is_stalled:
+                log.info("relay_resumed")
+            self._is_stalled = False
+        elif failures and failures[0]:
+            raise failures[0]
+        return len(batch)
+
+    async def _signal(self, delivery: Delivery) -> OutageError | None:
+        try:
+            await signal_rotation(
+                self._services.temporal,
+                self._services.settings.temporal.task_queue,
+                delivery.url,
+                delivery.kind,
+                delivery.id,
+                delivery.summary,
+            )
+        except OutageError as error:
+            return error
+        return None

@@ -1,0 +1,92 @@
+"""The api role: both ports and the relay, in one process."""
+
+import asyncio
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+import uvicorn
+from starlette.types import ASGIApp
+
+from api.control import control_app
+from api.crawler.app import CrawlerApp
+from api.relay import Relay
+from api.services import Services
+from rota.domain.errors import OutageError
+from rota.domain.settings import Settings
+from rota.origin.client import OriginClient
+from rota.process.config import require
+from rota.process.lifecycle import run_together
+from rota.process.ports import listen
+from rota.store.database import Database
+from rota.store.notifications import Listener
+from rota.store.schema import check_schema
+from workflows.client import connect
+
+SHUTDOWN_GRACE_S = 5
+# Longer than the 60 s of common load balancers, so that they close an idle connection first.
+KEEP_ALIVE_S = 75
+
+log = structlog.get_logger()
+
+
+async def run_api(settings: Settings) -> None:
+    require(
+        settings,
+        "domains",
+        "database.url",
+        "temporal.address",
+        "auth.admin_token",
+        "auth.fleet_password",
+    )
+    server = settings.server
+    with (
+        listen(server.host, server.control_port, "server.control_port") as control_socket,
+        listen(server.host, server.crawler_port, "server.crawler_port") as crawler_socket,
+    ):
+        async with Database(settings.database) as database, OriginClient(settings) as origin:
+            services = Services(settings, database, await connect(settings.temporal, lazy=True))
+            listener = Listener(database)
+            relay = Relay(services, listener)
+            try:
+                await check_schema(database)
+            except OutageError as error:
+                # Stay up: crawlers get the origin until the database is back.
+                log.warning("database_unready", cause=str(error))
+            log.info(
+                "api_started", control_port=server.control_port, crawler_port=server.crawler_port
+            )
+            await run_together(
+                _serve(control_app(services), control_socket),
+                _serve(CrawlerApp(settings, database, origin), crawler_socket),
+                listener.run(),
+                relay.run(),
+            )
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The process has two servers, and handles signals for both.
+
+
+async def _serve(app: ASGIApp, listening: socket.socket) -> None:
+    server = _Server(
+        uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_S,
+            timeout_graceful_shutdown=SHUTDOWN_GRACE_S,
+        )
+    )
+    serving = asyncio.create_task(server.serve([listening]))
+    try:
+        await asyncio.shield(serving)
+    finally:
+        server.should_exit = True
+        await serving
