@@ -1,0 +1,1 @@
+"""The Chromium worker. It knows Rota only through the fleet protocol."""

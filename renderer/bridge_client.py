@@ -1,0 +1,78 @@
+"""The renderer's side of the fleet protocol."""
+
+import os
+import secrets
+import socket
+from base64 import b64encode
+from collections.abc import Sequence
+from typing import Any, Self
+
+import aiohttp
+
+from rota.domain.errors import BadInputError, OutageError, RotaError
+from rota.domain.fleet.envelope import pack_result
+from rota.domain.fleet.wire import (
+    CLAIM_PATH,
+    METADATA_SIZE_HEADER,
+    RESULT_PATH,
+    WORKER_ID_HEADER,
+    GrantedJob,
+    Variant,
+)
+from rota.domain.settings import Settings
+from rota.domain.text import one_line
+
+REQUEST_TIMEOUT_S = 60
+
+
+class BridgeClient:
+    def __init__(self, settings: Settings) -> None:
+        assert settings.auth.fleet_password is not None
+        server = settings.server
+        self.url = settings.renderer.bridge_url or server.local_origin(server.control_port)
+        login = f"{settings.auth.fleet_user}:{settings.auth.fleet_password.get_secret_value()}"
+        self._session = aiohttp.ClientSession(
+            headers={
+                "authorization": f"Basic {b64encode(login.encode()).decode()}",
+                WORKER_ID_HEADER: f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}",
+            },
+            timeout=aiohttp.ClientTimeout(total=REQUEST_TIMEOUT_S),
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def claim(self, limit: int) -> list[GrantedJob]:
+        granted = await self._post(self.url + CLAIM_PATH, json={"limit": limit})
+        return [GrantedJob.model_validate(job) for job in granted]
+
+    async def post_result(self, job: GrantedJob, renders: Sequence[tuple[Variant, bytes]]) -> None:
+        metadata_size, body = pack_result(job, renders)
+        await self._post(
+            job.callback_origin + RESULT_PATH,
+            data=body,
+            headers={METADATA_SIZE_HEADER: str(metadata_size)},
+        )
+
+    async def _post(self, url: str, **request: Any) -> Any:
+        """Raises `OutageError` if trying again may help, `BadInputError` if this request is bad."""
+        try:
+            async with self._session.post(url, allow_redirects=False, **request) as response:
+                if response.status in (200, 204):
+                    return await response.json() if response.status == 200 else None
+                answer = f"{response.status} {one_line(await response.text(errors='replace'))}"
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise OutageError(
+                f"cannot reach the bridge at {url}: {one_line(str(error)) or 'timed out'}; "
+                "check that `rota api` runs, and renderer.bridge_url"
+            ) from error
+        if response.status == 401:
+            raise RotaError(
+                f"the bridge at {self.url} refused the credentials; "
+                "give it and the renderer the same auth.fleet_user and auth.fleet_password"
+            )
+        failure = BadInputError if response.status in (400, 413) else OutageError
+        raise failure(f"the bridge at {url} answered {answer}")
