@@ -1,0 +1,1 @@
+"""The `rota` command, the embedded stack and the demo."""

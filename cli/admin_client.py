@@ -1,0 +1,71 @@
+"""Calls the admin API of a running Rota."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any, Self
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, Request, build_opener
+
+from cli.stack.data_folder import DataFolder
+from rota.domain.errors import OutageError, RotaError, UrlsRejectedError
+from rota.domain.text import one_line
+from rota.process.config import load_settings
+
+TIMEOUT_S = 120
+
+
+@dataclass(frozen=True)
+class AdminClient:
+    url: str
+    token: str
+
+    @classmethod
+    def find(cls, config: Path | None, data: Path) -> Self:
+        """A running `rota up` is found by its data folder, and a deployment by its settings."""
+        if running := DataFolder(data).read_running():
+            return cls(running["control_url"], running["admin_token"])
+        settings = load_settings(config)
+        if settings.auth.admin_token is None:
+            raise RotaError(
+                f"no `rota up` is running with its data in {data}; start one, "
+                "pass its --data, or set auth.admin_token to reach a deployment"
+            )
+        server = settings.server
+        url = server.public_origin or server.local_origin(server.control_port)
+        return cls(url, settings.auth.admin_token.get_secret_value())
+
+    def call(
+        self, method: str, route: str, body: object = None, query: dict[str, str] | None = None
+    ) -> Any:
+        request = Request(
+            f"{self.url}/admin/{route}"
+            + (f"?{urlencode(query, errors='replace')}" if query else ""),
+            data=None if body is None else json.dumps(body).encode(),
+            headers={"content-type": "application/json"},
+            method=method,
+        )
+        request.add_unredirected_header("authorization", f"Bearer {self.token}")
+        try:
+            # The standard library's client starts much faster than aiohttp.
+            with build_opener(ProxyHandler({})).open(request, timeout=TIMEOUT_S) as response:
+                return json.loads(response.read() or "null")
+        except HTTPError as error:
+            raise self._refusal(error) from None
+        except (OSError, HTTPException, ValueError) as error:
+            cause = one_line(str(getattr(error, "reason", error)))
+            raise OutageError(
+                f"cannot reach Rota at {self.url}: {cause}; "
+                "start `rota up`, or pass the --config and --data that it was given"
+            ) from None
+
+    def _refusal(self, error: HTTPError) -> RotaError:
+        with error, suppress(ValueError, KeyError, TypeError):
+            answer = json.load(error)
+            if "rejected" in answer:
+                return UrlsRejectedError(answer["rejected"])
+            return RotaError(one_line(answer["error"], 1000))
+        return RotaError(f"{self.url} answered {error.code}; check that it is Rota's control port")

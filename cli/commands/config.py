@@ -1,0 +1,36 @@
+"""`rota config`: commands on the settings."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cli.options import Config, Json
+from cli.output import console, error_console, print_json
+from rota.domain.errors import BadInputError
+from rota.process.config import load_settings, require
+
+app = typer.Typer(help="Work with the settings.", no_args_is_help=True)
+
+
+@app.command()
+def check(
+    file: Annotated[Path | None, typer.Argument(help="The same as --config.")] = None,
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Validate the settings file together with the ROTA_ environment variables."""
+    try:
+        settings = load_settings(file or config)
+        require(settings, "domains")
+    except BadInputError as error:
+        if as_json:
+            print_json({"ok": False, "error": str(error)})
+        raise
+    if as_json:
+        shown = settings.model_dump(mode="json")
+        print_json({"ok": True, "warnings": settings.warnings(), "settings": shown})
+        return
+    for warning in settings.warnings():
+        error_console.print(f"warning: {warning}", style="yellow")
+    console.print(f"The settings are valid, for {', '.join(settings.domains)}.")

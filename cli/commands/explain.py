@@ -1,0 +1,58 @@
+"""`rota explain`: why a URL is served as it is."""
+
+from typing import Any
+
+import typer
+
+from cli.admin_client import AdminClient
+from cli.commands.targets import PANEL
+from cli.options import DEFAULT_DATA, Config, Data, Json
+from cli.output import console, print_fields, print_json
+
+DECISIONS_SHOWN = 10
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=PANEL)
+def explain(
+    url: str, config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = False
+) -> None:
+    """Show a URL's state, its pages and the latest decisions about it."""
+    found = AdminClient.find(config, data).call("POST", "explain", {"url": url})
+    if as_json:
+        print_json(found)
+        return
+    job = found["job"] or {}
+    console.print(found["url"], style="bold")
+    print_fields(
+        [
+            ("Route", f"{found['route']} ({found['route_class']})"),
+            ("Target", _target(found)),
+            ("Phase", found["phase"] and f"{found['phase']} ({job['reason']})"),
+            ("Due", found["due_at"]),
+            ("Cadence", job.get("cadence")),
+            ("Leased to", job.get("worker_id")),
+            ("Last change", found["last_change_at"]),
+            ("Workflow", (found["workflow_link"] or found["workflow_id"]) if job else None),
+        ]
+    )
+    if found["pages"]:
+        console.print("Pages", style="bold")
+        print_fields((page["device"], _page(page)) for page in found["pages"])
+    if found["history"]:
+        console.print("Latest decisions", style="bold")
+        print_fields((made["at"], made["summary"]) for made in found["history"][:DECISIONS_SHOWN])
+
+
+def _target(found: dict[str, Any]) -> str:
+    if target := found["target"]:
+        strikes = (
+            f", {target['strike_kind']} strike {target['strikes']}" if target["strikes"] else ""
+        )
+        return f"{target['state']}{strikes}"
+    return f"none: {found['refusal'] or 'not in rotation; `rota add` puts it there'}"
+
+
+def _page(page: dict[str, Any]) -> str:
+    return f"{page['serve_status']}, rendered {page['rendered_at']}, expires {page['expires_at']}"

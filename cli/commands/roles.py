@@ -1,0 +1,52 @@
+"""One role each, for a deployment."""
+
+import asyncio
+
+import typer
+
+from cli.options import Config, Json
+from cli.output import console, print_json
+from rota.process.config import load_settings, require
+from rota.process.lifecycle import run_role
+
+PANEL = "Run one role of a deployment"
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=PANEL)
+def api(config: Config = None) -> None:
+    """Serve crawlers, the render fleet and the admin API."""
+    from api.server import run_api
+
+    run_role("api", run_api, load_settings(config))
+
+
+@app.command(rich_help_panel=PANEL)
+def worker(config: Config = None) -> None:
+    """Run the Temporal workflows and their activities."""
+    from worker import run_worker
+
+    run_role("worker", run_worker, load_settings(config))
+
+
+@app.command(rich_help_panel=PANEL)
+def renderer(config: Config = None) -> None:
+    """Claim jobs and render them in Chromium."""
+    from renderer.runner import run_renderer
+
+    run_role("renderer", run_renderer, load_settings(config))
+
+
+@app.command(rich_help_panel=PANEL)
+def migrate(config: Config = None, as_json: Json = False) -> None:
+    """Create or upgrade the PostgreSQL tables."""
+    from rota.store import schema
+
+    settings = load_settings(config)
+    require(settings, "database.url")
+    revision = asyncio.run(schema.migrate(settings.database))
+    if as_json:
+        print_json({"revision": revision})
+    else:
+        console.print(f"The database is at revision {revision}.")

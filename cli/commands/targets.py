@@ -1,0 +1,160 @@
+"""Commands that add, remove and mark URLs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from rich.progress import track
+
+from cli.admin_client import AdminClient
+from cli.options import DEFAULT_DATA, Config, Data, Json, UrlFile, Urls
+from cli.output import console, error_console, print_json
+from cli.url_lists import Entry, read_url_list
+from rota.domain.errors import UrlsRejectedError
+from rota.domain.text import one_line, storable
+from rota.domain.times import parse_duration
+
+URLS_PER_REQUEST = 1000
+PANEL = "Work with URLs"
+
+Step = TypeVar("Step")
+Rejected = tuple[Entry, str]
+
+app = typer.Typer()
+
+
+def _check_duration(text: str | None) -> str | None:
+    try:
+        if text is not None and not parse_duration(text):
+            raise ValueError("it must be at least 1ms")
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    return text
+
+
+@app.command(rich_help_panel=PANEL)
+def add(
+    urls: Urls = None,
+    file: UrlFile = None,
+    spread: Annotated[
+        bool, typer.Option("--spread", help="Spread the first renders over the interval.")
+    ] = False,
+    interval: Annotated[
+        str | None,
+        typer.Option(help="How often to render these, like 6h.", callback=_check_duration),
+    ] = None,
+    config: Config = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Put URLs into rotation. If some are rejected, the others are added and it exits 1."""
+    entries = _gather(urls, file)
+    options = {"due": "spread" if spread else "now", "render_interval": interval}
+    counts, rejected = _send(AdminClient.find(config, data), "targets", entries, options)
+    _report({name: counts[name] for name in ("created", "existing")}, rejected, as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def changed(
+    urls: Urls = None,
+    file: UrlFile = None,
+    config: Config = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Say that pages changed: they stop being served at once, and render again."""
+    entries = _gather(urls, file)
+    counts, rejected = _send(AdminClient.find(config, data), "changed", entries, {})
+    _report({"marked": counts["marked"]}, rejected, as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def revalidate(
+    urls: Urls = None,
+    file: UrlFile = None,
+    config: Config = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Render URLs soon, and keep serving their pages meanwhile."""
+    entries = _gather(urls, file)
+    client = AdminClient.find(config, data)
+    rejected = _each(entries, lambda url: client.call("POST", "revalidate", {"url": url}))
+    _report({"asked": len(entries) - len(rejected)}, rejected, as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def remove(
+    urls: Urls = None,
+    file: UrlFile = None,
+    config: Config = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Retire URLs: delete their pages and end their rotations."""
+    entries = _gather(urls, file)
+    client = AdminClient.find(config, data)
+    rejected = _each(entries, lambda url: client.call("DELETE", "targets", query={"url": url}))
+    _report({"removed": len(entries) - len(rejected)}, rejected, as_json)
+
+
+def _gather(urls: list[str] | None, file: Path | None) -> list[Entry]:
+    if not urls and not file:
+        raise typer.BadParameter("give at least one URL, or --file")
+    entries = [Entry(url) for url in urls or ()]
+    if file:
+        listed = read_url_list(file)
+        entries += listed.entries
+        if listed.skipped_lines:
+            lines = one_line(", ".join(map(str, listed.skipped_lines)), 60)
+            error_console.print(f"skipped as a title or header: line {lines}", style="dim")
+    return [Entry(storable(entry.url), entry.line) for entry in entries]
+
+
+def _send(
+    client: AdminClient, route: str, entries: Sequence[Entry], options: dict[str, Any]
+) -> tuple[Counter[str], list[Rejected]]:
+    """Post the URLs in batches. Returns the sums of the answers' counts, and the rejections."""
+    counts: Counter[str] = Counter()
+    rejected = []
+    for start in _with_progress(range(0, len(entries), URLS_PER_REQUEST)):
+        batch = entries[start : start + URLS_PER_REQUEST]
+        try:
+            answer = client.call("POST", route, {"urls": [entry.url for entry in batch], **options})
+        except UrlsRejectedError as error:
+            answer = {"rejected": error.rejected}
+        reasons = {item["url"]: item["reason"] for item in answer["rejected"]}
+        rejected += [(entry, reasons[entry.url]) for entry in batch if entry.url in reasons]
+        counts.update({name: count for name, count in answer.items() if isinstance(count, int)})
+    return counts, rejected
+
+
+def _each(entries: Sequence[Entry], call: Callable[[str], object]) -> list[Rejected]:
+    rejected = []
+    for entry in _with_progress(entries):
+        try:
+            call(entry.url)
+        except UrlsRejectedError as error:
+            rejected.append((entry, error.rejected[0]["reason"]))
+    return rejected
+
+
+def _with_progress(steps: Sequence[Step]) -> Iterable[Step]:
+    is_hidden = len(steps) < 2 or not error_console.is_terminal
+    return track(steps, "Sending", console=error_console, transient=True, disable=is_hidden)
+
+
+def _report(counts: dict[str, int], rejected: list[Rejected], as_json: bool) -> None:
+    if as_json:
+        listed = [{"url": entry.url, "line": entry.line, "reason": why} for entry, why in rejected]
+        print_json({**counts, "rejected": listed})
+    else:
+        for entry, reason in rejected:
+            place = f"line {entry.line}: " if entry.line else ""
+            error_console.print(f"{place}{one_line(entry.url) or '(empty)'} is rejected: {reason}")
+        counts = {**counts, "rejected": len(rejected)}
+        console.print(", ".join(f"{count} {name}" for name, count in counts.items()))
+    if rejected:
+        raise typer.Exit(1)

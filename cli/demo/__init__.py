@@ -1,0 +1,1 @@
+"""A small JavaScript shop, and a tour of Rota on it."""

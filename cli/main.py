@@ -1,0 +1,34 @@
+"""The `rota` command. It exits 0 on success, 1 on failure and 2 on misuse."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from cli.commands import config, explain, roles, stack, targets
+from rota.process.lifecycle import one_line_failures
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for commands in (stack, targets, explain, roles):
+    app.add_typer(commands.app)
+app.add_typer(config.app, name="config")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"rota {version('rota')}")
+        raise typer.Exit
+
+
+@app.callback()
+def rota(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Renders a JavaScript site in Chromium, keeps the pages fresh and serves them to crawlers."""
+
+
+def main() -> None:
+    with one_line_failures():
+        app(prog_name="rota")

@@ -1,0 +1,26 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_DATA = Path(".rota")
+
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", envvar="ROTA_CONFIG", help="The settings file.", show_default="rota.toml"
+    ),
+]
+Data = Annotated[
+    Path, typer.Option("--data", envvar="ROTA_DATA", help="The data folder of `rota up`.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+UrlFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--file", "-f", help="A list of URLs: plain text or CSV, or - for standard input."
+    ),
+]
+Urls = Annotated[list[str] | None, typer.Argument(metavar="URL...", show_default=False)]
