@@ -1,0 +1,117 @@
+import asyncio
+import gzip
+
+import aiohttp
+import brotli
+import pytest
+from aiohttp import web
+
+from tests.support.client import rendered
+from tests.support.ports import new_port
+from tests.support.site import SHELL
+
+
+async def test_each_device_gets_its_own_page(rota, site):
+    await rota.add(url := site.url("/a?page=2"))
+    await rota.render_next("v1")
+    assert (await rota.crawl(url + "&utm_source=x")).text == "v1 on desktop"
+    assert (await rota.crawl(url, {"x-device-type": "Mobile"})).text == "v1 on mobile"
+    assert (await rota.crawl(url, {"x-device-type": "watch"})).text == "v1 on desktop"
+    assert site.requests == []
+    tablet = await rota.crawl(url, {"x-device-type": "tablet"})
+    assert (tablet.cache, tablet.text) == ("miss", SHELL)
+
+
+async def test_a_body_is_decoded_only_for_a_client_that_does_not_accept_it(rota, site):
+    await rota.add(url := site.url("/a"))
+    headers = {"etag": '"shell"', "x-robots-tag": "noarchive\nnosnippet", "vary": "a\r\x00b"}
+    in_brotli, _ = rendered("", headers={"content-encoding": "br"})
+    renders = rendered("é", headers=headers), (in_brotli, brotli.compress(b"small"))
+    await rota.post_variants(await rota.next_job(), *renders)
+    await rota.settled(url)
+
+    packed = await rota.crawl(url, {"accept-encoding": "gzip"})
+    assert gzip.decompress(packed.body) == "é".encode()
+    assert packed.headers.getall("x-robots-tag") == ["noarchive", "nosnippet"]
+    assert packed.headers.getall("vary") == ["Accept-Encoding"]
+    assert packed.headers.get("etag") != '"shell"'
+    plain = await rota.crawl(url, {"accept-encoding": "gzip;q=0"})
+    assert (plain.text, "content-encoding" in plain.headers) == ("é", False)
+    assert (await rota.crawl(url, {"x-device-type": "mobile"})).text == "small"
+    head = await rota.crawl(url, method="HEAD")
+    assert (head.body, head.headers["content-length"]) == (b"", "2")
+
+
+async def test_a_page_is_served_through_its_grace_and_no_longer(rota, site):
+    await rota.add(url := site.url("/a"))
+    await rota.render_next("v1")
+    await rota.sql("UPDATE pages SET expires_at = now() - interval '1h'")
+    graced = await rota.crawl(url)
+    assert (graced.cache, graced.text) == ("swr", "v1 on desktop")
+    await rota.sql("UPDATE pages SET expires_at = now() - interval '3h'")
+    stale = await rota.crawl(url, {"if-none-match": '"v1"'})
+    assert (stale.cache, stale.text) == ("stale", SHELL)
+    assert "if-none-match" not in site.requests[0].headers
+
+
+async def test_the_proxy_keeps_the_path_and_filters_headers_both_ways(start_rota, site, other_site):
+    rota = await start_rota(["api"], auth={"bypass_token": "let-me-in"})
+    moved = {"location": other_site.url("/"), "set-cookie": "a=1"}
+    url = site.serve("/item/7%2F8", status=302, headers=moved)
+    sent = {"cookie": "me", "authorization": "mine", "x-rota-bypass": "forged", "x-kept": "yes"}
+    answer = await rota.crawl(f"{url}?b=1&gclid=2", sent)
+    assert (answer.status, answer.headers["location"]) == (302, other_site.url("/"))
+    assert "set-cookie" not in answer.headers
+    (request,) = site.requests
+    assert request.raw_path == "/item/7%2F8?b=1"
+    assert not {"cookie", "authorization", "x-rota-debug"} & set(map(str.lower, request.headers))
+    assert request.headers.getall("x-rota-bypass") == ["let-me-in"]
+    assert (request.headers["x-kept"], request.headers["x-prerender"]) == ("yes", "1")
+    assert "Rota-Prerender/1.0" in request.headers["user-agent"]
+    assert other_site.requests == []
+
+
+async def test_other_methods_and_passthrough_routes_are_only_proxied(start_rota, site):
+    async def echo(request):
+        return web.Response(text=f"{request.raw_path} {await request.text()}")
+
+    rota = await start_rota(["api"], urls={"exclude_paths": ["/cart"]})
+    posted = await rota.crawl(site.handle("/a", echo), method="POST", data="form")
+    assert (posted.cache, posted.text) == ("bypass", "/a form")
+    passed = await rota.crawl(site.handle("/cart", echo) + "?z=1&gclid=2")
+    assert (passed.cache, passed.text) == ("bypass", "/cart?z=1&gclid=2 ")
+
+
+async def test_bad_requests_are_refused_before_any_fetch(start_rota, site, other_site):
+    rota = await start_rota(["api"], auth={"serve_token": "serve"})
+    token = {"x-prerender-token": "serve"}
+    for url, headers, status in [
+        (site.url("/"), {}, 401),
+        ("nonsense", token, 400),
+        (f"ftp://{site.host}/", token, 400),
+        (f"http://me@{site.host}/", token, 400),
+        (other_site.url("/"), token, 403),
+        (site.url("/"), {**token, "x-prerender": "1"}, 508),
+    ]:
+        assert (await rota.crawl(url, headers)).status == status, url
+    assert (await rota.request("GET", f"{rota.crawler}/admin/targets")).status == 404
+    assert site.requests == other_site.requests == []
+
+
+async def test_a_failing_origin_never_looks_like_a_page(start_rota, site):
+    async def hang(_request):
+        await asyncio.Event().wait()
+
+    async def break_off(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(b"<html>half")
+        request.transport.close()
+        return response
+
+    closed = f"127.0.0.1:{new_port()}"
+    rota = await start_rota(["api"], domains=[site.host, closed], serve={"origin_timeout": "1s"})
+    assert (await rota.crawl(f"http://{closed}/")).status == 502
+    assert (await rota.crawl(site.handle("/slow", hang))).status == 504
+    with pytest.raises(aiohttp.ClientPayloadError):
+        await rota.crawl(site.handle("/cut", break_off))

@@ -1,0 +1,65 @@
+from contextlib import AsyncExitStack
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from tests.support.commands import Shell
+from tests.support.deployment import Deployment, deployment_settings
+from tests.support.servers import Postgres, Temporal
+from tests.support.site import Site
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+async def postgres(tmp_path_factory):
+    async with Postgres(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+async def temporal(tmp_path_factory):
+    async with Temporal(tmp_path_factory.mktemp("temporal")) as server:
+        yield server
+
+
+@pytest.fixture
+async def site():
+    async with Site() as running:
+        yield running
+
+
+@pytest.fixture
+async def other_site():
+    """A server that is not in `domains`."""
+    async with Site() as running:
+        yield running
+
+
+@pytest.fixture
+async def start_rota(postgres, temporal, site):
+    """Starts roles with the given settings sections. `site` is the one allowed domain."""
+    async with AsyncExitStack() as running:
+
+        async def start(roles=("api", "worker"), **sections):
+            sections.setdefault("domains", [site.host])
+            database_url = await postgres.new_database()
+            deployment = Deployment(deployment_settings(database_url, temporal.address, **sections))
+            running.push_async_callback(deployment.close)
+            await deployment.start(*roles)
+            return deployment
+
+        yield start
+
+
+@pytest.fixture
+async def rota(start_rota):
+    return await start_rota()
+
+
+@pytest.fixture
+async def shell(tmp_path):
+    opened = Shell(tmp_path)
+    yield opened
+    await opened.close()

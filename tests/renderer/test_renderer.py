@@ -1,0 +1,43 @@
+import pytest
+
+from renderer.chromium import find_chromium
+from rota.domain.errors import RotaError
+
+APP = """<!doctype html><body><script>
+fetch("/name").then((answer) => answer.text()).then((name) => {
+  document.body.innerHTML += `<h1>${name} at ${screen.width}</h1>`;
+});
+</script>"""
+
+
+async def test_each_device_is_rendered_and_posted(start_rota, site):
+    rota = await start_rota(["api", "worker", "renderer"])
+    site.serve("/name", "Blue kettle", content_type="text/plain")
+    await rota.add(url := site.serve("/app", APP))
+    desktop = await rota.crawl_when(url, lambda answer: answer.cache == "hit")
+    assert desktop.text.startswith("<!DOCTYPE html>")
+    assert "<h1>Blue kettle at 1920</h1>" in desktop.text
+    assert "<script" not in desktop.text
+    assert (
+        "<h1>Blue kettle at 390</h1>" in (await rota.crawl(url, {"x-device-type": "mobile"})).text
+    )
+    assert all("Rota-Prerender/1.0" in request.headers["user-agent"] for request in site.requests)
+
+
+async def test_failures_are_posted_and_no_redirect_leaves_the_domains(start_rota, site, other_site):
+    rota = await start_rota(["api", "worker", "renderer"])
+    down = site.serve("/down", status=503)
+    away = site.serve("/away", status=302, headers={"location": other_site.url("/")})
+    await rota.add(down, away)
+    found = await rota.in_phase(down, "fast_lane")
+    assert found["history"][0]["summary"] == "503 on desktop: fast lane, strike 1"
+    found = await rota.explain_when(away, lambda found: found["target"]["strikes"])
+    assert found["pages"] == other_site.requests == []
+
+
+def test_a_missing_chromium_names_the_command_that_installs_it(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("PLAYWRIGHT_BROWSERS_PATH", str(tmp_path))
+    monkeypatch.setattr("renderer.chromium._USUAL_PLACES", ())
+    with pytest.raises(RotaError, match=r"Chromium is not installed; run `.*install.*chromium"):
+        find_chromium(None)

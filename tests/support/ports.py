@@ -1,0 +1,12 @@
+import itertools
+import os
+
+from rota.process.ports import free_port
+
+# Below the ephemeral range, where an outgoing connection could take a port before its server does.
+_candidates = itertools.count(12_000 + os.getpid() % 16 * 1200)
+
+
+def new_port():
+    """Never the same twice, so that two tests never share a URL, and so a workflow."""
+    return next(port for port in _candidates if free_port(port) == port)
