@@ -1,5 +1,7 @@
 """The `rota` command. It exits 0 on success, 1 on failure and 2 on misuse."""
 
+import io
+import sys
 from importlib.metadata import version
 from typing import Annotated
 
@@ -30,5 +32,7 @@ def rota(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The terminal may be ASCII only.
     with one_line_failures():
         app(prog_name="rota")

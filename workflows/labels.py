@@ -29,7 +29,8 @@ def timer_summary(step: NextStep) -> str:
     """The Timeline hides an activity's result, so the decision goes on the timer that follows."""
     seconds = round((step.delay_ms or 0) / 1000)
     wait = timedelta(seconds=seconds) if seconds < 600 else timedelta(minutes=round(seconds / 60))
-    summary = markdown_text(f"{step.reason}, wait {format_duration(wait)}")
+    what = "try" if step.phase == Phase.SETTLING else "render"
+    summary = markdown_text(f"{step.reason}, next {what} in {format_duration(wait)}")
     return summary.encode()[:_MAX_SUMMARY_BYTES].decode(errors="ignore")
 
 

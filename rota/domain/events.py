@@ -25,13 +25,16 @@ class StagedVariant(Variant):
     body_id: int | None = None
 
     @property
-    def summary(self) -> str:
+    def what_happened(self) -> str:
         if self.outcome == Outcome.RENDERED:
-            return f"rendered on {self.device_type}"
+            return "rendered"
         if self.status_code and self.status_code != 200:
-            return f"{self.status_code} on {self.device_type}"
-        cause = (self.error and self.error.message) or self.reason or self.outcome
-        return f"{one_line(str(cause), 80)} on {self.device_type}"
+            return str(self.status_code)
+        return one_line(str((self.error and self.error.message) or self.reason or self.outcome), 80)
+
+    @property
+    def summary(self) -> str:
+        return f"{self.what_happened} on {self.device_type}"
 
 
 class AcceptedResult(BaseModel):
@@ -53,7 +56,11 @@ class AcceptedResult(BaseModel):
 
     @property
     def summary(self) -> str:
-        return one_line(", ".join(variant.summary for variant in self.variants) or "no variant")
+        devices: dict[str, list[str]] = {}
+        for variant in self.variants:
+            devices.setdefault(variant.what_happened, []).append(variant.device_type)
+        parts = [f"{happened} on {' and '.join(names)}" for happened, names in devices.items()]
+        return one_line(", ".join(parts) or "no variant")
 
 
 @dataclass(frozen=True, slots=True)

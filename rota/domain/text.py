@@ -4,7 +4,8 @@ import re
 
 # PostgreSQL refuses NUL, and UTF-8 cannot hold a lone surrogate.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-_MARKDOWN_SYNTAX = re.compile(r"([\\`*_\[\]<>&~|])")
+# An underscore inside a word, as in ERR_TIMED_OUT, means nothing to Markdown.
+_MARKDOWN_SYNTAX = re.compile(r"([\\`*\[\]<>&~|]|(?<![^\W_])_|_(?![^\W_]))")
 
 
 def storable(text: str) -> str:

@@ -48,7 +48,7 @@ def test_a_spread_admission_is_due_at_the_urls_own_place(window, delay):
 def test_a_full_success_waits_one_cadence(route_interval, own_interval, cadence):
     route = {"match": "prefix", "path": "/p/", "render_interval": route_interval}
     rotation = Rotation(Target(URL, render_interval=own_interval), routes=[route])
-    assert rotation.render(GOOD, GOOD) == "rendered on desktop, rendered on mobile: cadence"
+    assert rotation.render(GOOD, GOOD) == "rendered on desktop and mobile: cadence"
     assert (rotation.job.wait, rotation.job.wake_at) == ("cadence", rotation.now + span(cadence))
     assert {page.expires_at for page in rotation.state.pages.values()} == {rotation.job.due_at}
 

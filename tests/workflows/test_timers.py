@@ -53,9 +53,9 @@ async def test_failures_take_the_fast_lane_then_back_off_and_say_so(start_rota, 
     assert status["until"] == (await rota.explain(url))["due_at"]
     handle = await rota.workflow(url)
     summaries = timer_summaries(await runs_of(handle, await rota.temporal()))
-    assert summaries[-1] == "503 on mobile: backoff, strike 3, wait 1d"
+    assert summaries[-1] == "503 on mobile: backoff, strike 3, next render in 1d"
     metadata = await handle.query("__temporal_workflow_metadata", result_type=WorkflowMetadata)
-    assert site.url(r"/a\_b\*") in metadata.current_details
+    assert site.url(r"/a_b\*") in metadata.current_details
     assert "**Why:** 503 on mobile: backoff, strike 3" in metadata.current_details
 
 
