@@ -1,13 +1,16 @@
 """Finds Chromium, and starts it."""
 
+import asyncio
 import os
 import shutil
+import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from platformdirs import user_cache_path
-from playwright.async_api import Browser, Error, Playwright
+from playwright.async_api import Browser, Error, Playwright, async_playwright
 
 from rota.domain.errors import RotaError
 from rota.domain.text import one_line
@@ -40,6 +43,29 @@ def find_chromium(configured: Path | None) -> Path:
     raise RotaError(f"Chromium is not installed; run `{_install_command()}`")
 
 
+def check_driver() -> None:
+    """Playwright's own error for a driver that cannot start names no cause."""
+    ran = subprocess.run(
+        [sys.executable, "-P", "-m", "playwright", "--version"], capture_output=True, text=True
+    )
+    if ran.returncode:
+        cause = one_line(ran.stderr.strip().partition(": ")[2])
+        raise RotaError(f"Playwright's driver does not start: {cause}; run `{_install_command()}`")
+
+
+@asynccontextmanager
+async def running_playwright() -> AsyncIterator[Playwright]:
+    try:
+        playwright = await async_playwright().start()
+    except Exception:
+        await asyncio.to_thread(check_driver)
+        raise
+    try:
+        yield playwright
+    finally:
+        await playwright.stop()
+
+
 async def launch(playwright: Playwright, chromium: Path) -> Browser:
     try:
         return await playwright.chromium.launch(
@@ -68,5 +94,11 @@ def _install_command() -> str:
     release = Path("/etc/os-release")
     if release.exists() and "ID=debian" in release.read_text().splitlines():
         sudo = "sudo " if os.geteuid() else ""
-        return f"{sudo}apt-get install -y chromium-headless-shell"
+        return f"{sudo}apt-get install -y chromium-headless-shell libatomic1"
     return f"{sys.executable} -m playwright install --with-deps --only-shell chromium"
+
+
+if __name__ == "__main__":  # `make setup` installs the browser if this fails.
+    configured = os.environ.get("ROTA_RENDERER__CHROMIUM")
+    find_chromium(Path(configured) if configured else None)
+    check_driver()

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import shutil
 import sys
 import time
-from contextlib import AsyncExitStack
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
 from rich.console import Console
 
@@ -37,7 +39,7 @@ async def run_demo(data: Path | None, *, once: bool, as_json: bool) -> None:
     narrator = Console(quiet=True) if as_json else console
     shop = Shop(free_port(SHOP_PORT))
     async with AsyncExitStack() as running:
-        data = data or Path(running.enter_context(TemporaryDirectory(prefix="rota-demo-")))
+        data = data or running.enter_context(_temporary_folder())
         await running.enter_async_context(shop.running())
         narrator.print("Starting PostgreSQL, Temporal, Rota and Chromium.", style="dim")
         stack = await running.enter_async_context(
@@ -118,6 +120,17 @@ class Tour:
         )
         if not is_right:
             raise RotaError(f"the demo did not get the page that it expected from {view.url}")
+
+
+@contextmanager
+def _temporary_folder() -> Iterator[Path]:
+    """Kept after a failure, whose message points at the logs in it."""
+    path = Path(mkdtemp(prefix="rota-demo-"))
+    try:
+        yield path
+    finally:
+        if not isinstance(sys.exception(), RotaError):
+            shutil.rmtree(path)
 
 
 def _environment(shop: Shop) -> dict[str, str]:
