@@ -1,12 +1,13 @@
 """What is committed to the outbox for a URL's rotation to apply."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict
 
 from rota.domain.fleet.wire import Outcome, Variant
+from rota.domain.records import UrlState
 from rota.domain.text import one_line
 
 
@@ -16,6 +17,13 @@ class EventKind(StrEnum):
     ASK = "ask"
     RETIREMENT = "retirement"
     ADMISSION = "admission"
+    REPAIR = "repair"
+    # One URL's result hands these to another URL, whose own rotation applies them. So no
+    # decision ever locks two URLs.
+    REFILE = "refile"
+    VERDICT = "verdict"
+    MOVE = "move"
+    ADOPTION = "adoption"
 
 
 class StagedVariant(Variant):
@@ -28,6 +36,8 @@ class StagedVariant(Variant):
     def what_happened(self) -> str:
         if self.outcome == Outcome.RENDERED:
             return "rendered"
+        if self.outcome == Outcome.REDIRECTED and self.status_code in (None, 200):
+            return "script redirect"
         if self.status_code and self.status_code != 200:
             return str(self.status_code)
         return one_line(str((self.error and self.error.message) or self.reason or self.outcome), 80)
@@ -46,6 +56,8 @@ class AcceptedResult(BaseModel):
     granted_at: datetime
     began_at: datetime
     """The render began no earlier than this, so it shows every change made before it."""
+    observed_at: datetime
+    """When the render began by the worker's own timing, if it gave any, else `rendered_at`."""
     rendered_at: datetime
     asked_devices: tuple[str, ...]
     variants: tuple[StagedVariant, ...]
@@ -65,10 +77,23 @@ class AcceptedResult(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """Without a result, the event is already filed and only wakes the rotation."""
+    """A change, ask, admission, retirement or repair is already filed, and only wakes its URL."""
 
     url: str
     kind: EventKind
     summary: str
     accepted_at: datetime
     result: AcceptedResult | None = None
+    render_interval: timedelta | None = None
+    """What a page that moved here had at its old URL."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """What a rule made of an event: the new state, and one line that says why."""
+
+    state: UrlState
+    summary: str
+    handovers: tuple[Event, ...] = ()
+    is_superseded: bool = False
+    """The result may show old content, so nothing else may learn from it either."""

@@ -1,10 +1,11 @@
 """What Rota knows about one URL. The glossary explains the words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Self
+from typing import Self, TypedDict
+from uuid import UUID
 
 
 class TargetState(StrEnum):
@@ -31,6 +32,16 @@ class Phase(StrEnum):
     SETTLING = "settling"
 
 
+GONE = "http-gone"
+
+
+class Expectation(TypedDict):
+    """How much of each kind of content a device's page is known to have."""
+
+    counts: dict[str, float]
+    streak: int
+
+
 @dataclass(frozen=True, slots=True)
 class Target:
     """A URL that is in rotation."""
@@ -41,6 +52,11 @@ class Target:
     render_interval: timedelta | None = None
     strikes: int = 0
     strike_kind: StrikeKind | None = None
+    rung: timedelta | None = None
+    suppressed_reason: str | None = None
+    suppressed_at: datetime | None = None
+    suppressed_canonical: str | None = None
+    expectations: Mapping[str, Expectation] = field(default_factory=dict)
 
     @property
     def listed(self) -> bool:
@@ -62,6 +78,8 @@ class Job:
     reason: str
     """The decision that gave the job its state, for an operator to read."""
     listed: bool = False
+    device: str | None = None
+    """Set on a one-off for a single device, whose id is that page's cache key."""
 
     wait: Phase | None = None
     wake_at: datetime | None = None
@@ -71,12 +89,16 @@ class Job:
     granted_at: datetime | None = None
     lease_expires_at: datetime | None = None
     worker_id: str | None = None
+    lease_token: UUID | None = None
+    attempt: int = 1
     misses: int = 0
+    """Leases in a row that ended with no result, not counting the latest grant's."""
     last_result_digest: bytes | None = None
     last_result_at: datetime | None = None
 
     requested_at: datetime | None = None
     changed_at: datetime | None = None
+    demand_period: timedelta | None = None
     urgent_at: datetime | None = None
 
     def phase(self, now: datetime) -> Phase:
@@ -97,12 +119,22 @@ class Page:
     device: str
     status: int
     headers: Mapping[str, str]
+    meta_headers: Mapping[str, str]
     body_id: int
     is_indexable: bool | None
+    fingerprint: str | None
     granted_at: datetime
     """The render began no earlier than this."""
     rendered_at: datetime
     expires_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Visits:
+    """When crawlers asked for a URL, as the start of each slice of time that had a visit."""
+
+    recorded_since: datetime
+    slices: Sequence[datetime] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +144,7 @@ class UrlState:
     jobs: Mapping[str, Job] = field(default_factory=dict)
     pages: Mapping[str, Page] = field(default_factory=dict)
     last_change_at: datetime | None = None
+    visits: Visits | None = None
 
     @property
     def job(self) -> Job | None:
@@ -121,13 +154,8 @@ class UrlState:
     def with_job(self, job: Job) -> Self:
         return replace(self, jobs={**self.jobs, job.id: job})
 
+    def with_target(self, target: Target) -> Self:
+        return replace(self, target=target)
+
     def without_job(self, job: Job) -> Self:
         return replace(self, jobs={key: kept for key, kept in self.jobs.items() if key != job.id})
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    """What a rule made of an event: the new state, and one line that says why."""
-
-    state: UrlState
-    summary: str

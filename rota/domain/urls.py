@@ -80,6 +80,10 @@ def parse_url(raw: str) -> ParsedUrl:
     )
 
 
+def hostname_of(url: str) -> str:
+    return ada_url.URL(url).hostname
+
+
 def locate(raw: str, settings: Settings) -> Location:
     """Canonicalise and classify a URL. Raises `BadUrlError` if it is not a valid http(s) URL."""
     parsed = parse_url(raw)

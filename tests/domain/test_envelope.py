@@ -62,6 +62,7 @@ def test_a_malformed_optional_field_is_ignored():
         "contentLength": 0,
         "outcome": "error",
         "headers": {"etag": "a"},
+        "metaHeaders": {},
     }
 
 

@@ -5,7 +5,7 @@ import pytest
 from rota.domain.freshness import serve_status
 from rota.domain.records import Target, UrlState
 from rota.domain.rotation.admission import ensure_job, first_job, retire, stable_hash
-from rota.domain.rotation.leases import fence
+from rota.domain.rotation.fence import fence
 from rota.domain.rotation.requests import file_ask, file_change
 from rota.domain.rotation.retries import backoff_wait
 from rota.domain.rotation.waits import next_step, offer_due_jobs
@@ -22,7 +22,7 @@ from tests.support.rules import (
 
 
 def change(rotation):
-    rotation.state = file_change(rotation.state, "change", rotation.now)
+    rotation.state = file_change(rotation.state, "change", rotation.settings, rotation.now)
 
 
 def ask(rotation):
@@ -67,10 +67,10 @@ def test_a_timer_that_fires_early_or_twice_offers_nothing():
     rotation = Rotation()
     rotation.render(GOOD, GOOD)
     rotation.wait("23h")
-    assert offer_due_jobs(rotation.state, rotation.now) == rotation.state
+    assert offer_due_jobs(rotation.state, rotation.settings, rotation.now) == rotation.state
     assert next_step(rotation.state, rotation.now).delay_ms == 3_600_000
     rotation.claim()
-    assert offer_due_jobs(rotation.state, rotation.now) == rotation.state
+    assert offer_due_jobs(rotation.state, rotation.settings, rotation.now) == rotation.state
     assert rotation.job.phase(rotation.now) == "leased"
 
 

@@ -2,11 +2,13 @@
 
 import json
 from datetime import UTC, datetime
+from uuid import uuid4
 
 from rota.domain.fleet.envelope import unpack_result
 from rota.domain.records import Target, UrlState
 from rota.domain.rotation.admission import first_job
-from rota.domain.rotation.leases import accept, grant
+from rota.domain.rotation.fence import accept
+from rota.domain.rotation.leases import grant
 from rota.domain.rotation.results import apply_result
 from rota.domain.rotation.waits import offer_due_jobs
 from rota.domain.settings import Settings
@@ -51,8 +53,10 @@ class Rotation:
     def claim(self):
         """Skip ahead to the end of the job's wait, and lease it."""
         self.now = max(self.now, self.job.wake_at or self.job.claimable_at)
-        self.state = offer_due_jobs(self.state, self.now)
-        self.state = self.state.with_job(grant(self.job, "w1", self.settings.rotation, self.now))
+        self.state = offer_due_jobs(self.state, self.settings, self.now)
+        self.state = self.state.with_job(
+            grant(self.job, "w1", uuid4(), self.settings.rotation, self.now)
+        )
 
     def post(self, *variants):
         posted = posted_result(variants, self.settings)

@@ -37,6 +37,8 @@ class PostedResult:
     variants: tuple[Variant, ...]
     bodies: tuple[Body | None, ...]
     digest: bytes
+    lease_token: str | None
+    is_flat: bool
 
 
 def pack_result(job: GrantedJob, renders: Sequence[tuple[Variant, bytes]]) -> tuple[int, bytes]:
@@ -45,6 +47,7 @@ def pack_result(job: GrantedJob, renders: Sequence[tuple[Variant, bytes]]) -> tu
         {
             "id": job.id,
             "url": job.url,
+            "leaseToken": job.lease_token,
             "deviceTypes": job.device_types,
             "variants": [
                 {**variant.to_wire(), "contentLength": len(body)} for variant, body in renders
@@ -58,6 +61,8 @@ def read_metadata_size(header: str | None) -> int:
     digits = (header or "").strip()
     if not (digits.isascii() and digits.isdigit() and len(digits) < 20 and int(digits)):
         raise BadInputError(f"{METADATA_SIZE_HEADER} must be a positive integer")
+    if int(digits) > MAX_METADATA_BYTES:
+        raise TooLargeError(f"the metadata is over {MAX_METADATA_BYTES} bytes")
     return int(digits)
 
 
@@ -66,7 +71,9 @@ def unpack_result(metadata_size: int, posted: bytes, settings: Settings) -> Post
     metadata = _read_metadata(metadata_size, posted)
     url, id_device = split_job_id(metadata["id"], settings.urls.devices)
     remaining = posted[metadata_size:]
-    if isinstance(metadata.get("variants"), list):
+    is_flat = not isinstance(metadata.get("variants"), list)
+    token = metadata.get("leaseToken")
+    if not is_flat:
         variants = _listed_variants(metadata["variants"], len(remaining))
         named = metadata.get("deviceTypes")
         asked = [name for name in named if isinstance(name, str)] if isinstance(named, list) else []
@@ -87,14 +94,14 @@ def unpack_result(metadata_size: int, posted: bytes, settings: Settings) -> Post
         variants=tuple(_completed(variant, url, settings) for variant in variants),
         bodies=_cut_bodies(variants, remaining),
         digest=hashlib.sha256(posted).digest(),
+        lease_token=token if isinstance(token, str) else None,
+        is_flat=is_flat,
     )
 
 
 def _read_metadata(size: int, posted: bytes) -> dict[str, Any]:
     if size > len(posted):
         raise BadInputError(f"{METADATA_SIZE_HEADER} is larger than the body")
-    if size > MAX_METADATA_BYTES:
-        raise TooLargeError(f"the metadata is over {MAX_METADATA_BYTES} bytes")
     try:
         metadata = json.loads(posted[:size].decode(errors="replace"))
     except (ValueError, RecursionError):

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Annotated, Any
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -17,10 +18,18 @@ from pydantic_core import PydanticUseDefault
 
 CLAIM_PATH = "/render_queue/claim"
 RESULT_PATH = "/render_queue/job_result"
+HEARTBEAT_PATH = "/render_queue/heartbeat"
 WORKER_ID_HEADER = "x-worker-id"
 METADATA_SIZE_HEADER = "x-metadata-size"
 
+MAX_CLAIM_WAIT_MS = 30_000
+
 _MAX_RENDER_MS = 86_400_000
+_MAX_LEARNED_NAMES = 100
+
+
+def _cut_to(max_chars: int) -> AfterValidator:
+    return AfterValidator(lambda text: text[:max_chars])
 
 
 class WireModel(BaseModel):
@@ -55,6 +64,14 @@ class GrantedJob(WireModel):
     callback_origin: str
     is_from_sitemap: bool
     headers: dict[str, str] = Field(default_factory=dict)
+    lease_token: str
+    lease_ms: int
+    attempt: int
+
+
+class Heartbeat(WireModel):
+    id: str
+    lease_token: str
 
 
 class Outcome(StrEnum):
@@ -66,8 +83,46 @@ class Outcome(StrEnum):
 
 class RenderError(LenientModel):
     name: str = "Error"
-    message: str = ""
+    message: Annotated[str, _cut_to(4096)] = ""
     phase: str | None = None
+    code: Annotated[str, _cut_to(64)] | None = None
+    retryable: StrictBool | None = None
+    """True for a fault of the renderer, which says nothing about the page."""
+
+
+class Product(LenientModel):
+    name: str | None = None
+    brand: str | None = None
+    image: str | None = None
+    rating: tuple[float | None, float | None] | None = None
+    """The value and the count."""
+    offers: list[tuple[str | None, str | None, str | None, str | None]] | None = None
+    """Each is a SKU, a price, a currency and an availability."""
+
+
+class PageFacts(LenientModel):
+    canonical: str | None = None
+    title: str | None = None
+    meta_description: str | None = None
+    h1: str | None = None
+    breadcrumbs: list[str] | None = None
+    product: Product | None = None
+
+
+class Shortfall(LenientModel):
+    name: str = ""
+    expected: float = 0
+    got: float = 0
+
+
+class Readiness(LenientModel):
+    contract: str | None = None
+    satisfied: StrictBool | None = None
+    unmet: list[str] = Field(default_factory=list)
+    shortfalls: list[Shortfall] = Field(default_factory=list)
+    first_satisfied_ms: float | None = None
+    learned: dict[str, float] = Field(default_factory=dict, max_length=_MAX_LEARNED_NAMES)
+    exit: str | None = None
 
 
 class Variant(LenientModel):
@@ -83,8 +138,14 @@ class Variant(LenientModel):
     is_indexable: StrictBool | None = None
     reason: str | None = None
     error: RenderError | None = None
+    declared_canonical: str | None = None
+    structured_offers: list[str | None] | None = None
+    page_facts: PageFacts | None = None
+    readiness: Readiness | None = None
+    meta_headers: dict[str, str] = Field(default_factory=dict)
+    fingerprint: Annotated[str, Field(max_length=128)] | None = None
 
-    @field_validator("headers", mode="before")
+    @field_validator("headers", "meta_headers", mode="before")
     @classmethod
     def _text_headers(cls, headers: Any) -> dict[str, str]:
         items = headers.items() if isinstance(headers, dict) else ()

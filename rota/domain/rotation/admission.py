@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from rota.domain.records import Job, Phase, Target, UrlState
 from rota.domain.rotation.cadence import base_interval
+from rota.domain.rotation.requests import file_ask
 from rota.domain.settings import Settings
 from rota.domain.times import MILLISECOND, to_ms
 
@@ -47,6 +48,12 @@ def ensure_job(state: UrlState, settings: Settings, now: datetime) -> UrlState:
     if state.target and not state.job:
         return state.with_job(first_job(state.target, settings, now, spread=False))
     return state
+
+
+def admit_as_ask(
+    state: UrlState, target: Target, summary: str, settings: Settings, now: datetime
+) -> UrlState:
+    return file_ask(ensure_job(state.with_target(target), settings, now), summary, settings, now)
 
 
 def retire(state: UrlState) -> UrlState:

@@ -1,72 +1,62 @@
-"""Grants a job to one renderer, and fences off results that belong to no open grant."""
+"""Grants a job to one renderer, renews the grant, and holds back a URL that kills renderers."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from uuid import UUID
 
-from rota.domain.events import AcceptedResult, StagedVariant
-from rota.domain.fleet.envelope import PostedResult
 from rota.domain.records import Job
 from rota.domain.settings.rotation import RotationSettings
-from rota.domain.times import MILLISECOND
+from rota.domain.times import MILLISECOND, to_ms
 
-# How far a worker's own timing may overstate its render before the result counts as an old one.
-CLOCK_TOLERANCE = timedelta(seconds=5)
+MAX_LEASES_PER_GRANT = 3
+
+_MAX_DOUBLINGS = 20
 
 
-def grant(job: Job, worker_id: str, rotation: RotationSettings, now: datetime) -> Job:
-    """Lease the job. Its expiry is written ahead, so that a lost renderer needs no timer."""
-    expires_at = now + rotation.lease_time
-    return replace(
+def hold_back(misses: int, cadence: timedelta, rotation: RotationSettings) -> timedelta:
+    """With the defaults: nothing for three misses, then 20 minutes, 40, and up to the cadence."""
+    doublings = min(misses - rotation.fast_retries - 1, _MAX_DOUBLINGS)
+    if doublings <= 0:
+        return timedelta(0)
+    return min(to_ms(cadence), to_ms(rotation.lease_time) << doublings) * MILLISECOND
+
+
+def grant(job: Job, worker_id: str, token: UUID, rotation: RotationSettings, now: datetime) -> Job:
+    granted = replace(
         job,
         granted_at=now,
-        lease_expires_at=expires_at,
-        claimable_at=expires_at,
         worker_id=worker_id,
+        lease_token=token,
         misses=job.misses + (job.granted_at is not None),
     )
+    return _expiring_at(granted, now + rotation.lease_time, rotation)
 
 
-def fence(
-    job: Job, posted: PostedResult, worker_id: str, rotation: RotationSettings, now: datetime
-) -> str | None:
-    """Why the result must be dropped, if it must. An expired lease alone is no reason."""
-    if job.granted_at is None:
-        return "the job has no grant"
-    if job.settling:
-        return "the grant already has a result"
-    if worker_id != job.worker_id:
-        return "the job was granted to another worker"
-    is_recent = job.last_result_at is not None and now - job.last_result_at < rotation.lease_time
-    if is_recent and posted.digest == job.last_result_digest:
-        return "it repeats the previous result"
-    if _began_at(posted, now) < job.granted_at - CLOCK_TOLERANCE:
-        return "its render began before the grant"
-    return None
+def holds_token(job: Job, token: str) -> bool:
+    return job.lease_token is not None and str(job.lease_token) == token
 
 
-def accept(
-    job: Job, posted: PostedResult, body_ids: Sequence[int | None], now: datetime
-) -> tuple[Job, AcceptedResult]:
-    """Take a result that passed the fence. The job is not claimable until it is applied."""
-    assert job.granted_at is not None
-    result = AcceptedResult(
-        job_id=job.id,
-        granted_at=job.granted_at,
-        began_at=min(job.granted_at, _began_at(posted, now)),
-        rendered_at=now,
-        asked_devices=posted.asked_devices,
-        variants=tuple(
-            StagedVariant.model_validate({**dict(variant), "body_id": body_id})
-            for variant, body_id in zip(posted.variants, body_ids, strict=True)
-        ),
-    )
-    settling = replace(
-        job, settling=True, claimable_at=None, last_result_digest=posted.digest, last_result_at=now
-    )
-    return settling, result
+def renew(job: Job, token: str, rotation: RotationSettings, now: datetime) -> Job | None:
+    """None if the token is void, or the grant has had all the time that it can get."""
+    if job.granted_at is None or not holds_token(job, token):
+        return None
+    last_chance = job.granted_at + MAX_LEASES_PER_GRANT * rotation.lease_time
+    if now >= last_chance:
+        return None
+    return _expiring_at(job, min(now + rotation.lease_time, last_chance), rotation)
 
 
-def _began_at(posted: PostedResult, now: datetime) -> datetime:
-    spent_ms = sum(max(0, variant.render_time or 0) for variant in posted.variants)
-    return now - round(spent_ms) * MILLISECOND
+def free_unapplied(job: Job, rotation: RotationSettings, now: datetime) -> Job:
+    """The job's result can never be applied, which counts as a lease that expired now."""
+    return _expiring_at(replace(job, settling=False), now, rotation)
+
+
+def misses_so_far(job: Job, now: datetime) -> int:
+    has_expired = job.lease_expires_at is not None and job.lease_expires_at <= now
+    return job.misses + (has_expired and not job.settling)
+
+
+def _expiring_at(job: Job, expires_at: datetime, rotation: RotationSettings) -> Job:
+    """What follows a miss is written ahead, so that a lost renderer needs no timer."""
+    held_for = hold_back(job.misses + 1, job.cadence, rotation)
+    return replace(job, lease_expires_at=expires_at, claimable_at=expires_at + held_for)

@@ -1,14 +1,21 @@
-"""Decides what a render result means for its URL."""
+"""Decides what a render result means for its URL. The first step that fits decides."""
 
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from rota.domain.events import AcceptedResult, StagedVariant
+from rota.domain.events import AcceptedResult, Decision
 from rota.domain.fleet.wire import Outcome
-from rota.domain.records import Decision, Job, Page, Phase, StrikeKind, Target, UrlState
-from rota.domain.rotation.cadence import cadence_of
-from rota.domain.rotation.retries import backoff_wait
-from rota.domain.rotation.waits import start_wait
+from rota.domain.keys import is_keyable
+from rota.domain.records import Phase, UrlState
+from rota.domain.rotation.attempt import Attempt
+from rota.domain.rotation.cadence import Pace, cadence_of, pace_after_render
+from rota.domain.rotation.fence import awaits
+from rota.domain.rotation.redirects import redirect
+from rota.domain.rotation.refile import refile
+from rota.domain.rotation.retries import fail
+from rota.domain.rotation.success import store_pages, succeed
+from rota.domain.rotation.suppression import suppress
+from rota.domain.rotation.variants import destination_of, failures_in, has_left, is_origin_trouble
 from rota.domain.settings import Settings
 
 
@@ -16,93 +23,65 @@ def apply_result(
     state: UrlState, result: AcceptedResult, settings: Settings, now: datetime
 ) -> Decision:
     job = state.jobs.get(result.job_id)
-    if job is None or not job.settling or job.granted_at != result.granted_at:
-        return Decision(state, "result dropped: its job was retired")
-    cadence = cadence_of(state, settings)
-    job = replace(job, misses=0, cadence=cadence)
+    if not awaits(job, result):
+        return Decision(state, "result dropped: its job was retired", is_superseded=True)
+    job = replace(job, misses=0, cadence=cadence_of(state, settings))
+    attempt = Attempt(state, job, result, settings, now)
+    if not is_keyable(state.url):
+        return attempt.retire("retired: the URL is too long")
     if job.changed_at and job.changed_at > result.began_at:
         summary = "superseded: the page changed during the render"
-        return Decision(state.with_job(start_wait(job, Phase.CADENCE, now, summary)), summary)
+        return replace(attempt.wait(job, Phase.CADENCE, now, summary), is_superseded=True)
+    return (
+        _follow_redirect(attempt) or _heed_verdict(attempt) or _refile(attempt) or _store(attempt)
+    )
 
-    posted = {variant.device_type for variant in result.variants}
-    not_attempted = [
-        StagedVariant(device_type=device, outcome=Outcome.ERROR, reason="not-attempted")
-        for device in result.asked_devices
-        if device not in posted
+
+def _follow_redirect(attempt: Attempt) -> Decision | None:
+    for variant in attempt.result.variants:
+        if variant.outcome == Outcome.REDIRECTED and (
+            destination := destination_of(variant, attempt.state.url, attempt.settings)
+        ):
+            return redirect(attempt, variant, destination)
+    return None
+
+
+def _heed_verdict(attempt: Attempt) -> Decision | None:
+    for variant in attempt.result.variants:
+        if variant.outcome == Outcome.NON_INDEXABLE and not is_origin_trouble(variant):
+            return suppress(attempt, variant, variant.summary)
+    return None
+
+
+def _refile(attempt: Attempt) -> Decision | None:
+    moved = [
+        (destination.url, variant)
+        for variant in attempt.result.variants
+        if variant.outcome == Outcome.RENDERED
+        and (destination := destination_of(variant, attempt.state.url, attempt.settings))
+        and not destination.refusal
     ]
-    failed = [variant for variant in (*result.variants, *not_attempted) if not _is_page(variant)]
-    state = _store_pages(state, result, cadence)
-    if state.target is None:
-        return Decision(state.without_job(job), f"{result.summary}: one-off done")
-    if failed:
-        return _fail(state, state.target, job, failed[0], settings, now)
-    return _succeed(state, state.target, job, result)
+    if not moved:
+        return None
+    first_url = moved[0][0]
+    return refile(attempt, first_url, [variant for url, variant in moved if url == first_url])
 
 
-def _is_page(variant: StagedVariant) -> bool:
-    return variant.outcome == Outcome.RENDERED and not variant.redirected_to
-
-
-def _store_pages(state: UrlState, result: AcceptedResult, cadence: timedelta) -> UrlState:
-    pages = dict(state.pages)
-    for variant in reversed(result.variants):
-        stored = state.pages.get(variant.device_type)
-        is_later = stored is None or stored.granted_at <= result.began_at
-        if _is_page(variant) and variant.body_id is not None and is_later:
-            pages[variant.device_type] = Page(
-                url=state.url,
-                device=variant.device_type,
-                status=variant.status_code or 200,
-                headers=variant.headers,
-                body_id=variant.body_id,
-                is_indexable=variant.is_indexable,
-                granted_at=result.began_at,
-                rendered_at=result.rendered_at,
-                expires_at=result.rendered_at + cadence,
-            )
-    return replace(state, pages=pages)
-
-
-def _succeed(state: UrlState, target: Target, job: Job, result: AcceptedResult) -> Decision:
-    state = replace(state, target=replace(target, strikes=0, strike_kind=None))
-    job = replace(job, changed_at=None, listed=target.listed)
-    if state.last_change_at and state.last_change_at > result.began_at:
-        job = replace(job, urgent_at=state.last_change_at)
-        summary = f"{result.summary}, but changed again meanwhile: still due"
-    elif job.requested_at and job.requested_at > result.began_at:
-        summary = f"{result.summary}, but asked for meanwhile: still due"
+def _store(attempt: Attempt) -> Decision:
+    state, result, settings = attempt.state, attempt.result, attempt.settings
+    assert attempt.job is not None
+    if attempt.is_one_off:
+        pace = Pace(attempt.job.cadence)
     else:
-        job = replace(job, due_at=result.rendered_at + job.cadence, urgent_at=None)
-        summary = f"{result.summary}: cadence"
-    return Decision(state.with_job(start_wait(job, Phase.CADENCE, job.due_at, summary)), summary)
-
-
-def _fail(
-    state: UrlState,
-    target: Target,
-    job: Job,
-    cause: StagedVariant,
-    settings: Settings,
-    now: datetime,
-) -> Decision:
-    assert job.granted_at is not None
-    strikes = target.strikes + 1
-    state = replace(state, target=replace(target, strikes=strikes, strike_kind=StrikeKind.FAILURE))
-    if strikes <= settings.rotation.fast_retries:
-        summary = f"{cause.summary}: fast lane, strike {strikes}"
-        job = start_wait(
-            job, Phase.FAST_LANE, job.granted_at + settings.rotation.lease_time, summary
-        )
-    else:
-        summary = f"{cause.summary}: backoff, strike {strikes}"
-        due_at = now + backoff_wait(
-            strikes,
-            job.cadence,
-            settings.rotation,
-            listed=target.listed,
-            changed=bool(job.changed_at),
-        )
-        job = start_wait(
-            replace(job, due_at=due_at, urgent_at=None), Phase.BACKOFF, due_at, summary
-        )
-    return Decision(state.with_job(job), summary)
+        pace = pace_after_render(state, settings, attempt.now)
+    # A body from a page that Rota may not cache is dropped, but it is no failure.
+    rendered = [
+        variant
+        for variant in result.variants
+        if variant.outcome == Outcome.RENDERED and not has_left(variant, state.url, settings)
+    ]
+    state, note = store_pages(attempt, rendered, pace.cadence)
+    attempt = attempt.with_state(state)
+    if failures := failures_in(result):
+        return fail(attempt, failures)
+    return succeed(attempt, pace, result.summary + note)

@@ -5,7 +5,9 @@ from datetime import datetime
 
 from rota.domain.messages import NextStep
 from rota.domain.records import Job, Phase, UrlState
+from rota.domain.settings import Settings
 from rota.domain.times import format_instant, to_ms
+from rota.domain.urls import locate
 
 
 def start_wait(job: Job, wait: Phase, wake_at: datetime, reason: str) -> Job:
@@ -20,18 +22,26 @@ def start_wait(job: Job, wait: Phase, wake_at: datetime, reason: str) -> Job:
         granted_at=None,
         lease_expires_at=None,
         worker_id=None,
+        lease_token=None,
+        attempt=1,
     )
 
 
-def offer_due_jobs(state: UrlState, now: datetime) -> UrlState:
+def offer_due_jobs(state: UrlState, settings: Settings, now: datetime) -> UrlState:
     """Hand the fleet every job whose wait is over.
 
     The stored wait decides, never the timer that fired. So a timer that is stale, early or
     repeated offers nothing too soon, and cannot touch a lease or an accepted result.
     """
     for job in state.jobs.values():
-        if job.wake_at is not None and job.wake_at <= now:
+        if job.wake_at is None or job.wake_at > now:
+            continue
+        if locate(state.url, settings).allowed:
             state = state.with_job(replace(job, wait=None, wake_at=None, claimable_at=now))
+        else:
+            # Never fetched, but not dropped either: the edit of `domains` may be a mistake.
+            reason = "not offered: the host is no longer in `domains`"
+            state = state.with_job(start_wait(job, Phase.BACKOFF, now + job.cadence, reason))
     return state
 
 

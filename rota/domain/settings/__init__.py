@@ -18,7 +18,7 @@ from rota.domain.settings.deployment import (
 )
 from rota.domain.settings.fields import Listed, Section
 from rota.domain.settings.renderer import RendererSettings
-from rota.domain.settings.rotation import RotationSettings
+from rota.domain.settings.rotation import RotationSettings, UpkeepSettings
 from rota.domain.settings.serve import ServeSettings
 from rota.domain.settings.urls import Route, UrlSettings
 
@@ -37,6 +37,7 @@ class Settings(Section):
     urls: UrlSettings = UrlSettings()
     routes: Listed[Route] = ()
     rotation: RotationSettings = RotationSettings()
+    upkeep: UpkeepSettings = UpkeepSettings()
     serve: ServeSettings = ServeSettings()
     renderer: RendererSettings = RendererSettings()
 
@@ -67,6 +68,11 @@ class Settings(Section):
         if self.rotation.lease_time < _MIN_STOCK_WORKER_LEASE:
             found.append(
                 "rotation.lease_time is under 2m; a stock worker skips jobs with under 30s left"
+            )
+        if self.rotation.ladder and self.rotation.demand_slice > min(self.rotation.ladder):
+            found.append(
+                "rotation.demand_slice is above the fastest ladder step, "
+                "so one visit counts for several windows"
             )
         if self.serve.ingress_mode != "prefix":
             found.append(

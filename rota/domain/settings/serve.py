@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import field_validator
 
-from rota.domain.settings.fields import AnyCase, Duration, DurationOrZero, Section
+from rota.domain.settings.fields import AnyCase, CountOrZero, Duration, DurationOrZero, Section
 
 
 class ServeSettings(Section):
@@ -13,6 +13,8 @@ class ServeSettings(Section):
     path_prefix: str = "/p/"
     swr_ttl: DurationOrZero = timedelta(hours=3)
     origin_timeout: Duration = timedelta(seconds=30)
+    discovery_max_targets: CountOrZero = 100_000
+    discovery_per_minute: CountOrZero = 600
 
     @field_validator("path_prefix")
     @classmethod

@@ -1,0 +1,26 @@
+"""Takes each kind of event to its rule."""
+
+from datetime import datetime
+
+from rota.domain.events import Decision, Event, EventKind
+from rota.domain.records import UrlState
+from rota.domain.rotation.adoption import receive_adoption
+from rota.domain.rotation.attempt import Attempt
+from rota.domain.rotation.redirects import receive_move
+from rota.domain.rotation.refile import receive_refile
+from rota.domain.rotation.results import apply_result
+from rota.domain.rotation.suppression import receive_verdict
+from rota.domain.settings import Settings
+
+
+def apply_event(state: UrlState, event: Event, settings: Settings, now: datetime) -> Decision:
+    if event.kind is EventKind.MOVE:
+        return receive_move(state, event, settings, now)
+    if event.kind is EventKind.ADOPTION:
+        return receive_adoption(state, event, settings, now)
+    if event.result is None:
+        return Decision(state, event.summary)
+    if event.kind is EventKind.RESULT:
+        return apply_result(state, event.result, settings, now)
+    receive = receive_refile if event.kind is EventKind.REFILE else receive_verdict
+    return receive(Attempt(state, None, event.result, settings, now), event.summary)

@@ -1,0 +1,68 @@
+"""What a redirect means for the URL that sent it, and for the one that it points at."""
+
+from datetime import datetime
+
+from rota.domain.events import Decision, Event, EventKind, StagedVariant
+from rota.domain.records import Phase, StrikeKind, Target, UrlState
+from rota.domain.rotation.admission import admit_as_ask
+from rota.domain.rotation.attempt import Attempt
+from rota.domain.rotation.retries import fail
+from rota.domain.rotation.strikes import add_strike, strikes_out
+from rota.domain.rotation.variants import is_origin_trouble
+from rota.domain.routes import RouteClass
+from rota.domain.settings import Settings
+from rota.domain.text import one_line
+from rota.domain.urls import Location
+
+_PERMANENT_STATUSES = (301, 308)
+
+
+def redirect(attempt: Attempt, variant: StagedVariant, destination: Location) -> Decision:
+    if is_origin_trouble(variant):
+        return fail(attempt, [variant])
+    summary = f"{variant.summary} to {one_line(destination.url, 120)}"
+    if destination.route_class is not RouteClass.PRERENDER:
+        # The routes may just be incomplete, which is no reason to drop a URL at once.
+        return _strike(attempt, summary)
+    if variant.is_indexable is False:
+        handover = attempt.hand_over(
+            destination.url, EventKind.VERDICT, variant.model_copy(update={"body_id": None})
+        )
+        summary += ", which is not indexable"
+    elif variant.status_code in _PERMANENT_STATUSES:
+        target = attempt.state.target
+        handover = Event(
+            destination.url,
+            EventKind.MOVE,
+            f"moved from {attempt.state.url}",
+            attempt.now,
+            render_interval=target.render_interval if target else None,
+        )
+    else:
+        return _strike(attempt, summary)
+    return attempt.retire(f"{summary}: retired", *([] if destination.refusal else [handover]))
+
+
+def receive_move(state: UrlState, event: Event, settings: Settings, now: datetime) -> Decision:
+    if state.target:
+        return Decision(state, f"{event.summary}: already in rotation")
+    summary = f"{event.summary}: admitted"
+    target = Target(state.url, render_interval=event.render_interval)
+    return Decision(admit_as_ask(state, target, summary, settings, now), summary)
+
+
+def _strike(attempt: Attempt, summary: str) -> Decision:
+    """The pages and any change mark stay, since the redirect may be a short failover."""
+    target, job = attempt.state.target, attempt.job
+    assert job is not None
+    if target is None:
+        return attempt.finish(f"{summary}: one-off done")
+    if strikes_out(target, StrikeKind.REDIRECT, attempt.settings.rotation.redirect_max_strikes):
+        return attempt.retire(f"{summary}: retired after {target.strikes + 1} redirects")
+    target = add_strike(target, StrikeKind.REDIRECT)
+    attempt = attempt.with_state(attempt.state.with_target(target))
+    summary = f"{summary}: redirect strike {target.strikes}"
+    if attempt.is_one_off:
+        return attempt.finish(summary)
+    # A whole cadence even for a changed page, so that a failover cannot use up the strikes.
+    return attempt.put_off(job, Phase.CADENCE, attempt.now + job.cadence, summary)

@@ -1,0 +1,18 @@
+"""Counts bad results in a row, by kind."""
+
+from dataclasses import replace
+
+from rota.domain.records import StrikeKind, Target
+
+
+def add_strike(target: Target, kind: StrikeKind) -> Target:
+    strikes = target.strikes + 1 if target.strike_kind is kind else 1
+    return replace(target, strikes=strikes, strike_kind=kind)
+
+
+def strikes_out(target: Target, kind: StrikeKind, limit: int) -> bool:
+    """Whether the next strike retires the target.
+
+    One that replaces another kind never does, so the tail of an outage cannot cost a URL.
+    """
+    return target.strike_kind in (None, kind) and add_strike(target, kind).strikes >= limit

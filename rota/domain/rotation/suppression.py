@@ -1,0 +1,71 @@
+"""A page that is not indexable leaves the cache, is rechecked rarely, and is retired in the end."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from rota.domain.events import Decision, StagedVariant
+from rota.domain.records import GONE, Phase, StrikeKind, Target, TargetState
+from rota.domain.rotation.admission import first_job
+from rota.domain.rotation.attempt import Attempt
+from rota.domain.rotation.strikes import add_strike, strikes_out
+from rota.domain.settings.rotation import RotationSettings
+from rota.domain.text import one_line
+
+_GONE_STATUSES = (404, 410)
+_MAX_CANONICAL_CHARS = 2048
+
+
+def verdict_reason(variant: StagedVariant) -> str:
+    if variant.reason in ("http-error", None) and variant.status_code in _GONE_STATUSES:
+        return GONE
+    return one_line(variant.reason or "non-indexable", 64)
+
+
+def suppress(attempt: Attempt, variant: StagedVariant, summary: str) -> Decision:
+    state, now, reason = attempt.state, attempt.now, verdict_reason(variant)
+    target = state.target or Target(state.url)
+    recheck, limit = _grade(reason, target, attempt.settings.rotation)
+    if state.target is None and reason == GONE:
+        return attempt.retire(f"{summary}: gone")
+    if state.target and strikes_out(target, StrikeKind.VERDICT, limit):
+        return attempt.retire(f"{summary}: retired, strike {target.strikes + 1}")
+    canonical = variant.declared_canonical
+    target = replace(
+        add_strike(target, StrikeKind.VERDICT),
+        state=TargetState.SUPPRESSED,
+        suppressed_reason=reason,
+        suppressed_at=now,
+        suppressed_canonical=one_line(canonical, _MAX_CANONICAL_CHARS) if canonical else None,
+        rung=None,
+    )
+    summary = f"{summary}: suppressed, strike {target.strikes}"
+    state = replace(state, target=target, pages={})
+    job = attempt.job
+    if job is None or job.device:
+        state = state.without_job(job) if job else state
+        job = state.job or first_job(target, attempt.settings, now, spread=False)
+        if job.granted_at:
+            return Decision(state, summary)  # The render under way will decide the schedule.
+    job = replace(job, changed_at=None, demand_period=None)
+    return attempt.with_state(state).put_off(job, Phase.RECHECK, now + recheck, summary)
+
+
+def receive_verdict(attempt: Attempt, summary: str) -> Decision:
+    """Another URL redirected here, and found this page not indexable."""
+    state, result = attempt.state, attempt.result
+    known_since = [page.granted_at for page in state.pages.values()]
+    if state.last_change_at:
+        known_since.append(state.last_change_at)
+    if any(instant > result.began_at for instant in known_since):
+        return Decision(state, f"{summary}: its verdict is out of date")
+    variant = result.variants[0]
+    return suppress(attempt, variant, f"{summary}, {verdict_reason(variant)}")
+
+
+def _grade(reason: str, target: Target, rotation: RotationSettings) -> tuple[timedelta, int]:
+    """The wait before a recheck, and the strikes that retire the URL."""
+    if reason != GONE:
+        return rotation.suppress_recheck, rotation.suppress_max_strikes
+    if target.listed:
+        return rotation.gone_recheck, rotation.gone_max_strikes
+    return rotation.gone_recheck, rotation.gone_max_strikes_unlisted
