@@ -20,6 +20,8 @@ _NOTIFY = select(func.pg_notify(bindparam("channel"), bindparam("payload")))
 
 class Channel(StrEnum):
     OUTBOX = "rota_outbox"
+    OFFERS = "rota_offers"
+    PAUSES = "rota_pauses"
 
 
 async def notify(connection: AsyncConnection, channel: Channel, payload: str = "") -> None:

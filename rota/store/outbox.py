@@ -18,7 +18,10 @@ _PRIORITIES = {EventKind.RESULT: 0, EventKind.ADMISSION: 2}
 _DEFAULT_PRIORITY = 1
 
 _INSERT = insert(outbox)
-_TAKE_PENDING = delete(outbox).where(outbox.c.url == bindparam("of_url")).returning(outbox)
+_is_pending = (outbox.c.url == bindparam("of_url")) & outbox.c.parked_at.is_(None)
+_TAKE_PENDING = delete(outbox).where(_is_pending).returning(outbox)
+_TAKE_ONE = _TAKE_PENDING.where(outbox.c.id == bindparam("only_id"))
+_PENDING_IDS = select(outbox.c.id).where(_is_pending).order_by(outbox.c.id)
 _next_to_deliver = (
     select(outbox.c.id)
     .where(outbox.c.deliver_at <= func.statement_timestamp())
@@ -39,7 +42,9 @@ _RESERVE = (
 )
 # A locked row is being applied, so it needs no bookkeeping.
 _still_pending = outbox.c.id.in_(
-    select(outbox.c.id).where(is_any_of(outbox.c.id, "ids")).with_for_update(skip_locked=True)
+    select(outbox.c.id)
+    .where(is_any_of(outbox.c.id, "ids"), outbox.c.parked_at.is_(None))
+    .with_for_update(skip_locked=True)
 )
 _MARK_DELIVERED = update(outbox).where(_still_pending).values(deliver_at=None, delivered_at=CLOCK)
 _POSTPONE = (
@@ -74,6 +79,7 @@ async def add_events(
             "accepted_at": event.accepted_at,
             "result": event.result.model_dump(mode="json") if event.result else None,
             "body_ids": event.result.body_ids if event.result else [],
+            "render_interval": event.render_interval,
             "priority": _PRIORITIES.get(event.kind, _DEFAULT_PRIORITY),
             "due_at": due_at[event.url] if due_at else event.accepted_at,
             "deliver_at": event.accepted_at,
@@ -81,12 +87,21 @@ async def add_events(
         for event in events
     ]
     await connection.execute(_INSERT, rows)
-    await notify(connection, Channel.OUTBOX)
+    await notify(connection, Channel.OUTBOX, ",".join(sorted({event.kind for event in events})))
 
 
-async def take_pending(connection: AsyncConnection, url: str) -> list[Event]:
+async def pending_ids(connection: AsyncConnection, url: str) -> list[int]:
+    return list((await connection.execute(_PENDING_IDS, {"of_url": url})).scalars())
+
+
+async def take_pending(
+    connection: AsyncConnection, url: str, only_id: int | None = None
+) -> list[Event]:
     """Remove the URL's events, in the order of acceptance. A rollback puts them back."""
-    rows = await connection.execute(_TAKE_PENDING, {"of_url": url})
+    if only_id is None:
+        rows = await connection.execute(_TAKE_PENDING, {"of_url": url})
+    else:
+        rows = await connection.execute(_TAKE_ONE, {"of_url": url, "only_id": only_id})
     return [
         Event(
             row.url,
@@ -94,6 +109,7 @@ async def take_pending(connection: AsyncConnection, url: str) -> list[Event]:
             row.summary,
             row.accepted_at,
             AcceptedResult.model_validate(row.result) if row.result else None,
+            row.render_interval,
         )
         for row in sorted(rows, key=lambda row: row.id)
     ]

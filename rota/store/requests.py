@@ -14,25 +14,31 @@ from rota.store.outbox import add_events
 from rota.store.states import lock_states, save_states
 
 
-async def commit_changes(database: Database, urls: Iterable[str], summary: str) -> list[UrlState]:
+async def commit_changes(
+    database: Database, urls: Iterable[str], summary: str, settings: Settings
+) -> list[UrlState]:
     return await _commit(
         database,
         urls,
         EventKind.CHANGE,
         summary,
-        lambda state, now: file_change(state, summary, now),
+        lambda state, now: file_change(state, summary, settings, now),
     )
 
 
 async def commit_asks(
-    database: Database, urls: Iterable[str], summary: str, settings: Settings
+    database: Database,
+    urls: Iterable[str],
+    summary: str,
+    settings: Settings,
+    device: str | None = None,
 ) -> list[UrlState]:
     return await _commit(
         database,
         urls,
         EventKind.ASK,
         summary,
-        lambda state, now: file_ask(state, summary, settings, now),
+        lambda state, now: file_ask(state, summary, settings, now, device),
     )
 
 

@@ -1,19 +1,13 @@
 """Accepts a posted result: the fence, its bodies and its outbox row commit together."""
 
-from sqlalchemy import bindparam, select
-
 from rota.domain.events import Event, EventKind
 from rota.domain.fleet.envelope import PostedResult
-from rota.domain.records import Job
-from rota.domain.rotation.leases import accept, fence
+from rota.domain.rotation.fence import accept, fence
 from rota.domain.settings.rotation import RotationSettings
 from rota.store.bodies import stage_bodies
-from rota.store.database import CLOCK, Database
+from rota.store.database import Database
+from rota.store.jobs import lock_job, save_jobs
 from rota.store.outbox import add_events
-from rota.store.rows import from_row, to_row, upsert_rows
-from rota.store.tables import jobs
-
-_LOCK_JOB = select(jobs, CLOCK.label("now")).where(jobs.c.id == bindparam("id")).with_for_update()
 
 
 async def accept_result(
@@ -21,14 +15,15 @@ async def accept_result(
 ) -> str | None:
     """Returns why the result was dropped, or None once it is committed."""
     async with database.transaction() as connection:
-        row = (await connection.execute(_LOCK_JOB, {"id": posted.job_id})).first()
-        if row is None:
+        locked = await lock_job(connection, posted.job_id)
+        if locked is None:
             return "there is no such job"
-        job = from_row(Job, row)
-        if refusal := fence(job, posted, worker_id, rotation, row.now):
+        job, now = locked
+        if refusal := fence(job, posted, worker_id, rotation, now):
             return refusal
-        job, result = accept(job, posted, await stage_bodies(connection, posted.bodies), row.now)
-        await upsert_rows(connection, jobs, [to_row(job)])
-        event = Event(job.url, EventKind.RESULT, result.summary, row.now, result)
-        await add_events(connection, [event])
+        job, result = accept(job, posted, await stage_bodies(connection, posted.bodies), now)
+        await save_jobs(connection, [job])
+        await add_events(
+            connection, [Event(job.url, EventKind.RESULT, result.summary, now, result)]
+        )
     return None

@@ -25,7 +25,7 @@ def to_row(record: "DataclassInstance") -> dict[str, Any]:
     return {name: getattr(record, name) for name in _field_names(type(record))}
 
 
-def from_row(kind: type[Record], row: Row[Any]) -> Record:
+def from_row(kind: type[Record], row: "Row[*tuple[Any, ...]]") -> Record:
     values = row._mapping
     return kind(*(values[name] for name in _field_names(kind)))
 
@@ -54,7 +54,9 @@ def _field_names(kind: type["DataclassInstance"]) -> tuple[str, ...]:
 @cache
 def _upsert(table: Table) -> Insert:
     statement = insert(table)
-    values = {column.name: statement.excluded[column.name] for column in table.columns}
-    for key in table.primary_key:
-        del values[key.name]
+    values = {
+        column.name: statement.excluded[column.name]
+        for column in table.columns
+        if not (column.primary_key or column.computed)
+    }
     return statement.on_conflict_do_update(constraint=table.primary_key, set_=values)

@@ -8,13 +8,15 @@ from sqlalchemy import Table, bindparam, func, select
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from rota.domain.records import Job, Page, Target, UrlState
+from rota.domain.records import Job, Page, Target, UrlState, Visits
 from rota.store import tables
 from rota.store.bodies import delete_bodies
 from rota.store.database import CLOCK
 from rota.store.locks import lock_urls
+from rota.store.notifications import Channel, notify
 from rota.store.rows import delete_rows, from_row, is_any_of, to_row, upsert_rows
-from rota.store.tables import changes, jobs, pages, targets
+from rota.store.tables import changes, jobs, pages, targets, visits
+from rota.store.visits import RECORDED_SINCE, forget_visits
 
 _TARGETS = select(targets).where(is_any_of(targets.c.url, "urls")).order_by(targets.c.url)
 _JOBS = select(jobs).where(is_any_of(jobs.c.url, "urls")).order_by(jobs.c.id)
@@ -25,11 +27,16 @@ _wanted = (
     func.unnest(bindparam("urls", type_=ARRAY(tables.Url))).table_valued("url").render_derived()
 )
 _PAGES_AND_CLOCK = select(
-    _wanted.c.url.label("wanted"), CLOCK.label("now"), changes.c.last_change_at, pages
+    _wanted.c.url.label("wanted"),
+    CLOCK.label("now"),
+    changes.c.last_change_at,
+    visits.c.slices,
+    RECORDED_SINCE,
+    pages,
 ).select_from(
-    _wanted.outerjoin(changes, changes.c.url == _wanted.c.url).outerjoin(
-        pages, pages.c.url == _wanted.c.url
-    )
+    _wanted.outerjoin(changes, changes.c.url == _wanted.c.url)
+    .outerjoin(visits, visits.c.url == _wanted.c.url)
+    .outerjoin(pages, pages.c.url == _wanted.c.url)
 )
 
 
@@ -63,14 +70,22 @@ async def _load(
     for row in await connection.execute(jobs_query, wanted):
         jobs_of[row.url][row.id] = from_row(Job, row)
     pages_of: dict[str, dict[str, Page]] = {url: {} for url in urls}
-    changed_at = {}
     rows = (await connection.execute(_PAGES_AND_CLOCK, wanted)).all()
     for row in rows:
-        changed_at[row.wanted] = row.last_change_at
         if row.device is not None:
             pages_of[row.wanted][row.device] = from_row(Page, row)
+    row_of = {row.wanted: row for row in rows}
     states = [
-        UrlState(url, target_of.get(url), jobs_of[url], pages_of[url], changed_at[url])
+        UrlState(
+            url,
+            target_of.get(url),
+            jobs_of[url],
+            pages_of[url],
+            row_of[url].last_change_at,
+            Visits(since, row_of[url].slices or ())
+            if (since := row_of[url].recorded_since)
+            else None,
+        )
         for url in urls
     ]
     return states, rows[-1].now
@@ -91,9 +106,18 @@ async def save_states(
         if after.last_change_at != before.last_change_at
     ]
     await upsert_rows(connection, changes, moved)
+    retired = [after.url for before, after in transitions if before.target and not after.target]
+    await forget_visits(connection, retired)
+    if any(_has_new_offer(before, after) for before, after in transitions):
+        await notify(connection, Channel.OFFERS)
     held = {page.body_id for before, _ in transitions for page in before.pages.values()}
     kept = {page.body_id for _, after in transitions for page in after.pages.values()}
     await delete_bodies(connection, held.union(staged_body_ids) - kept)
+
+
+def _has_new_offer(before: UrlState, after: UrlState) -> bool:
+    with_fleet = {job.id for job in before.jobs.values() if job.claimable_at}
+    return any(job.claimable_at and job.id not in with_fleet for job in after.jobs.values())
 
 
 async def _save(

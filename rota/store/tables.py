@@ -8,6 +8,7 @@ from sqlalchemy import (
     Boolean,
     CheckConstraint,
     Column,
+    Computed,
     DateTime,
     Enum,
     ForeignKey,
@@ -20,6 +21,7 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
+    Uuid,
     text,
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
@@ -53,7 +55,21 @@ targets = Table(
     Column("render_interval", Interval),
     Column("strikes", Integer, nullable=False),
     Column("strike_kind", _word(StrikeKind)),
+    Column("rung", Interval),
+    Column("suppressed_reason", Text),
+    _instant("suppressed_at"),
+    Column("suppressed_canonical", Text),
+    Column("expectations", JSONB, nullable=False, server_default="{}"),
+    Index("targets_unlisted", "state", postgresql_where=text("sitemap_url IS NULL")),
 )
+
+# Jobs with the same head start and about the same slope rank by due time, so a claim need only
+# merge the heads of the classes. Four classes to a doubling of the cycle keep their number small.
+_SCORE_CLASS = """
+    8 * round(4 * ln(extract(epoch FROM coalesce(demand_period, cadence))::float8) / ln(2))::int
+    + CASE WHEN changed_at IS NOT NULL THEN 4 WHEN urgent_at IS NOT NULL THEN 2 ELSE 0 END
+    + listed::int
+"""
 
 jobs = Table(
     "jobs",
@@ -64,6 +80,7 @@ jobs = Table(
     Column("cadence", Interval, nullable=False),
     Column("reason", Text, nullable=False),
     Column("listed", Boolean, nullable=False),
+    Column("device", Text),
     Column("wait", _word(Phase)),
     _instant("wake_at"),
     _instant("claimable_at"),
@@ -71,19 +88,30 @@ jobs = Table(
     _instant("granted_at"),
     _instant("lease_expires_at"),
     Column("worker_id", Text),
+    Column("lease_token", Uuid),
+    Column("attempt", Integer, nullable=False, server_default="1"),
     Column("misses", Integer, nullable=False),
     Column("last_result_digest", LargeBinary),
     _instant("last_result_at"),
     _instant("requested_at"),
     _instant("changed_at"),
+    Column("demand_period", Interval),
     _instant("urgent_at"),
+    Column("score_class", Integer, Computed(_SCORE_CLASS, persisted=True), nullable=False),
     CheckConstraint(
         "num_nonnulls(wake_at, claimable_at, nullif(settling, false)) = 1 "
         "AND (wait IS NULL) = (wake_at IS NULL)",
         name="jobs_have_one_next_step",
     ),
     Index("jobs_by_url", "url"),
-    Index("jobs_with_the_fleet", "due_at", postgresql_where=text("claimable_at IS NOT NULL")),
+    Index(
+        "jobs_with_the_fleet",
+        "score_class",
+        "due_at",
+        "id",
+        postgresql_where=text("claimable_at IS NOT NULL"),
+    ),
+    Index("jobs_waiting", "wake_at", postgresql_where=text("wake_at IS NOT NULL")),
 )
 
 changes = Table(
@@ -110,7 +138,9 @@ pages = Table(
     Column("status", SmallInteger, nullable=False),
     Column("headers", JSONB, nullable=False),
     Column("body_id", BigInteger, ForeignKey("bodies.id"), nullable=False),
+    Column("meta_headers", JSONB, nullable=False, server_default="{}"),
     Column("is_indexable", Boolean),
+    Column("fingerprint", Text),
     _instant("granted_at", nullable=False),
     _instant("rendered_at", nullable=False),
     _instant("expires_at", nullable=False),
@@ -132,7 +162,12 @@ outbox = Table(
     _instant("deliver_at"),
     _instant("delivered_at"),
     Column("deliveries", Integer, nullable=False, server_default="0"),
+    Column("render_interval", Interval),
+    _instant("parked_at"),
+    Column("parked_because", Text),
     Index("outbox_by_url", "url"),
+    Index("outbox_results", "id", postgresql_where=text("kind = 'result' AND parked_at IS NULL")),
+    Index("outbox_delivered", "delivered_at", postgresql_where=text("deliver_at IS NULL")),
     Index(
         "outbox_to_deliver", "priority", "due_at", postgresql_where=text("deliver_at IS NOT NULL")
     ),
@@ -147,4 +182,45 @@ decisions = Table(
     Column("kind", _word(EventKind), nullable=False),
     Column("summary", Text, nullable=False),
     Column("signal_key", Text),
+)
+
+visits = Table(
+    "visits",
+    metadata,
+    Column("url", Url, primary_key=True),
+    Column("slices", ARRAY(DateTime(timezone=True)), nullable=False),
+)
+
+# When something first or last happened, for the whole installation.
+milestones = Table(
+    "milestones",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _instant("at", nullable=False),
+)
+
+entities = Table(
+    "entities",
+    metadata,
+    Column("prefix", Url, primary_key=True),
+    Column("canonical", Url, nullable=False),
+    _instant("observed_at", nullable=False),
+    _instant("adopted_at"),
+)
+
+quotas = Table(
+    "quotas",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _instant("window_start", nullable=False),
+    Column("used", Integer, nullable=False),
+)
+
+pauses = Table(
+    "pauses",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("paused", Boolean, nullable=False),
+    _instant("set_at", nullable=False),
+    Column("set_by", Text, nullable=False),
 )

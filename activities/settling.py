@@ -1,0 +1,120 @@
+"""Applies a URL's pending events and outside requests, and works out its next wait."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+import structlog
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from activities.adoption import adopt_canonical
+from rota.domain.errors import OutageError
+from rota.domain.events import Decision, Event, EventKind
+from rota.domain.messages import NextStep, OutsideRequest
+from rota.domain.records import TargetState, UrlState
+from rota.domain.rotation.admission import ensure_job, retire
+from rota.domain.rotation.apply import apply_event
+from rota.domain.rotation.requests import file_ask, file_change, request_summary
+from rota.domain.rotation.waits import next_step, offer_due_jobs
+from rota.domain.settings import Settings
+from rota.domain.text import one_line
+from rota.store.database import Database
+from rota.store.decisions import LoggedDecision, log_decisions, read_decisions
+from rota.store.outbox import add_events, pending_ids, take_pending
+from rota.store.parking import park_event
+from rota.store.quotas import take_discovery_place
+from rota.store.states import lock_state, save_states
+
+log = structlog.get_logger()
+
+
+async def settle_url(
+    database: Database, settings: Settings, url: str, requests: Sequence[OutsideRequest] = ()
+) -> NextStep:
+    """One transaction, unless an event fails. Raises `OutageError` with nothing applied."""
+    try:
+        return await _settle(database, settings, url, requests)
+    except OutageError:
+        raise
+    except Exception:
+        await _park_what_fails(database, settings, url)
+        return await _settle(database, settings, url, requests)
+
+
+def summary_of(request: OutsideRequest) -> str:
+    return request_summary(EventKind(request.kind), request.source, request.at)
+
+
+async def _park_what_fails(database: Database, settings: Settings, url: str) -> None:
+    """Try each event alone. One that fails again, and not from an outage, always will."""
+    async with database.autocommit() as connection:
+        event_ids = await pending_ids(connection, url)
+    for event_id in event_ids:
+        try:
+            await _settle(database, settings, url, only_id=event_id)
+        except OutageError:
+            raise
+        except Exception as error:
+            log.exception("event_parked", url=url, event_id=event_id)
+            cause = one_line(f"{type(error).__name__}: {error}".partition("\n")[0])
+            await park_event(database, url, event_id, cause, settings.rotation)
+
+
+async def _settle(
+    database: Database,
+    settings: Settings,
+    url: str,
+    requests: Sequence[OutsideRequest] = (),
+    only_id: int | None = None,
+) -> NextStep:
+    async with database.transaction() as connection:
+        before, now = await lock_state(connection, url)
+        state, logged = before, []
+        handovers: list[Event] = []
+        events = await take_pending(connection, url, only_id)
+        for event in events:
+            decision = await _decide(connection, state, event, settings, now)
+            state = decision.state
+            handovers += decision.handovers
+            logged.append(LoggedDecision(event.accepted_at, event.kind, decision.summary))
+        for request in await _not_yet_filed(connection, url, requests):
+            file = file_change if request.kind == EventKind.CHANGE else file_ask
+            state = file(state, summary_of(request), settings, now)
+            logged.append(
+                LoggedDecision(now, EventKind(request.kind), summary_of(request), request.key)
+            )
+        state = offer_due_jobs(ensure_job(state, settings, now), settings, now)
+        await save_states(connection, [(before, state)], _body_ids(events) - _body_ids(handovers))
+        await add_events(connection, handovers)
+        await log_decisions(connection, url, logged)
+    step = next_step(state, now)
+    return replace(step, reason=logged[-1].summary) if logged and not step.phase else step
+
+
+async def _decide(
+    connection: AsyncConnection, state: UrlState, event: Event, settings: Settings, now: datetime
+) -> Decision:
+    decision = apply_event(state, event, settings, now)
+    if event.result and event.kind is EventKind.RESULT and not decision.is_superseded:
+        await adopt_canonical(connection, state.url, event.result, settings, now)
+    created = None if state.target else decision.state.target
+    is_new_verdict = created and created.state is TargetState.SUPPRESSED
+    if is_new_verdict and not await take_discovery_place(connection, settings.serve):
+        return Decision(
+            retire(state), f"{event.summary}: not indexable, and no room to remember it"
+        )
+    return decision
+
+
+def _body_ids(events: Sequence[Event]) -> set[int]:
+    return {body_id for event in events if event.result for body_id in event.result.body_ids}
+
+
+async def _not_yet_filed(
+    connection: AsyncConnection, url: str, requests: Sequence[OutsideRequest]
+) -> list[OutsideRequest]:
+    """Filing a change twice would date it later, and waste the render that began in between."""
+    if not requests:
+        return []
+    filed = {decision.signal_key for decision in await read_decisions(connection, url)}
+    return [request for request in requests if request.key not in filed]

@@ -1,0 +1,38 @@
+"""Single job rows, for the fleet's calls. They touch nothing else of a URL, so need no URL lock."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import bindparam, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from rota.domain.records import Job
+from rota.domain.rotation.leases import renew
+from rota.domain.settings.rotation import RotationSettings
+from rota.store.database import CLOCK, Database
+from rota.store.rows import from_row, to_row, upsert_rows
+from rota.store.tables import jobs
+
+_LOCK_JOB = select(jobs, CLOCK.label("now")).where(jobs.c.id == bindparam("id")).with_for_update()
+
+
+async def lock_job(connection: AsyncConnection, job_id: str) -> tuple[Job, datetime] | None:
+    row = (await connection.execute(_LOCK_JOB, {"id": job_id})).first()
+    return (from_row(Job, row), row.now) if row else None
+
+
+async def save_jobs(connection: AsyncConnection, locked: Sequence[Job]) -> None:
+    await upsert_rows(connection, jobs, [to_row(job) for job in locked])
+
+
+async def renew_lease(
+    database: Database, job_id: str, token: str, rotation: RotationSettings
+) -> datetime | None:
+    """The lease's new end, or None if the token no longer holds the job."""
+    async with database.transaction() as connection:
+        locked = await lock_job(connection, job_id)
+        renewed = renew(locked[0], token, rotation, locked[1]) if locked else None
+        if renewed is None:
+            return None
+        await save_jobs(connection, [renewed])
+    return renewed.lease_expires_at
