@@ -9,6 +9,8 @@ import structlog
 import uvicorn
 from starlette.types import ASGIApp
 
+from api.bridge.intake import Intake
+from api.bridge.waiting_room import WaitingRoom
 from api.control import control_app
 from api.crawler.app import CrawlerApp
 from api.relay import Relay
@@ -46,8 +48,8 @@ async def run_api(settings: Settings) -> None:
         listen(server.host, server.crawler_port, "server.crawler_port") as crawler_socket,
     ):
         async with Database(settings.database) as database, OriginClient(settings) as origin:
-            services = Services(settings, database, await connect(settings.temporal, lazy=True))
-            listener = Listener(database)
+            temporal, listener = await connect(settings.temporal, lazy=True), Listener(database)
+            services = Services(settings, database, temporal, WaitingRoom(listener), Intake())
             relay = Relay(services, listener)
             try:
                 await check_schema(database)
@@ -62,6 +64,7 @@ async def run_api(settings: Settings) -> None:
                 _serve(CrawlerApp(settings, database, origin), crawler_socket),
                 listener.run(),
                 relay.run(),
+                services.waiting_room.stay_open(),
             )
 
 

@@ -6,6 +6,8 @@ from typing import Annotated
 from fastapi import Depends, Request
 from temporalio.client import Client
 
+from api.bridge.intake import Intake
+from api.bridge.waiting_room import WaitingRoom
 from rota.domain.settings import Settings
 from rota.store.database import Database
 
@@ -15,6 +17,8 @@ class Services:
     settings: Settings
     database: Database
     temporal: Client
+    waiting_room: WaitingRoom
+    intake: Intake
 
 
 async def services_of(request: Request) -> Services:

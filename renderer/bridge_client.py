@@ -13,16 +13,23 @@ from rota.domain.errors import BadInputError, OutageError, RotaError
 from rota.domain.fleet.envelope import pack_result
 from rota.domain.fleet.wire import (
     CLAIM_PATH,
+    HEARTBEAT_PATH,
+    MAX_CLAIM_WAIT_MS,
     METADATA_SIZE_HEADER,
     RESULT_PATH,
     WORKER_ID_HEADER,
     GrantedJob,
+    Heartbeat,
     Variant,
 )
 from rota.domain.settings import Settings
 from rota.domain.text import one_line
 
 REQUEST_TIMEOUT_S = 60
+
+
+class LeaseLostError(RotaError):
+    """The job is no longer this renderer's, so its result would be dropped."""
 
 
 class BridgeClient:
@@ -46,8 +53,16 @@ class BridgeClient:
         await self._session.close()
 
     async def claim(self, limit: int) -> list[GrantedJob]:
-        granted = await self._post(self.url + CLAIM_PATH, json={"limit": limit})
+        granted = await self._post(
+            self.url + CLAIM_PATH, json={"limit": limit, "waitMs": MAX_CLAIM_WAIT_MS}
+        )
         return [GrantedJob.model_validate(job) for job in granted]
+
+    async def heartbeat(self, job: GrantedJob) -> int:
+        """The lease's new `expiresAt`."""
+        beat = Heartbeat(id=job.id, lease_token=job.lease_token)
+        answer = await self._post(job.callback_origin + HEARTBEAT_PATH, json=beat.to_wire())
+        return int(answer["expiresAt"])
 
     async def post_result(self, job: GrantedJob, renders: Sequence[tuple[Variant, bytes]]) -> None:
         metadata_size, body = pack_result(job, renders)
@@ -74,5 +89,7 @@ class BridgeClient:
                 f"the bridge at {self.url} refused the credentials; "
                 "give it and the renderer the same auth.fleet_user and auth.fleet_password"
             )
+        if response.status == 409:
+            raise LeaseLostError("the bridge has ended the lease")
         failure = BadInputError if response.status in (400, 413) else OutageError
         raise failure(f"the bridge at {url} answered {answer}")

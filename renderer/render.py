@@ -53,7 +53,9 @@ async def render(
             variant, body = await _capture(context, job, settings)
     except (Error, TimeoutError) as error:
         cause = one_line(str(error).partition("\n")[0]) or "the page did not finish in time"
-        failure = RenderError(name=type(error).__name__, message=cause)
+        failure = RenderError(
+            name=type(error).__name__, message=cause, retryable=not browser.is_connected()
+        )
         variant = Variant(outcome=Outcome.ERROR, reason="error", error=failure)
     finally:
         if context:

@@ -2,15 +2,15 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import structlog
-from playwright.async_api import Browser, Playwright, async_playwright
+from playwright.async_api import Browser, Playwright
 
-from renderer.bridge_client import BridgeClient
-from renderer.chromium import find_chromium, launch
+from renderer.bridge_client import BridgeClient, LeaseLostError
+from renderer.chromium import find_chromium, launch, running_playwright
+from renderer.lease import Lease
 from renderer.render import render
 from rota.domain.errors import BadInputError, OutageError
 from rota.domain.fleet.wire import GrantedJob, Variant
@@ -28,7 +28,7 @@ async def run_renderer(settings: Settings) -> None:
     require(settings, "domains", "auth.fleet_password")
     chromium = find_chromium(settings.renderer.chromium)
     slots = settings.renderer.slots or os.cpu_count() or 1
-    async with async_playwright() as playwright, BridgeClient(settings) as bridge:
+    async with running_playwright() as playwright, BridgeClient(settings) as bridge:
         renderer = Renderer(playwright, chromium, bridge, settings)
         await renderer.live_browser()
         log.info("renderer_started", bridge=bridge.url, slots=slots, chromium=str(chromium))
@@ -62,21 +62,33 @@ class Renderer:
                 continue
             self._bridge_is_down = False
             for job in jobs:
-                renders = [
-                    await render(await self.live_browser(), job, device, self._settings)
-                    for device in job.device_types
-                ]
-                await self._post(job, renders)
+                await self._run_job(job)
             if not jobs:
                 await asyncio.sleep(IDLE_WAIT_S)
 
-    async def _post(self, job: GrantedJob, renders: Sequence[tuple[Variant, bytes]]) -> None:
+    async def _run_job(self, job: GrantedJob) -> None:
+        lease, renders = Lease(job, self._bridge), []
+
+        async def render_devices() -> None:
+            for device in job.device_types:
+                renders.append(await render(await self.live_browser(), job, device, self._settings))
+
+        try:
+            await run_together(render_devices(), lease.keep_alive())
+        except LeaseLostError as error:
+            log.warning("lease_lost", url=job.url, cause=str(error))
+        else:
+            await self._post(job, renders, lease)
+
+    async def _post(
+        self, job: GrantedJob, renders: Sequence[tuple[Variant, bytes]], lease: Lease
+    ) -> None:
         """Keep trying while the lease lasts: the render is already paid for."""
         while True:
             try:
                 return await self._bridge.post_result(job, renders)
             except (OutageError, BadInputError) as error:
-                if isinstance(error, BadInputError) or time.time() * 1000 > job.expires_at:
+                if isinstance(error, BadInputError) or lease.left_s <= 0:
                     log.error("result_lost", url=job.url, cause=str(error))
                     return None
                 await self._sit_out(error)

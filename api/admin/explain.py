@@ -1,5 +1,8 @@
 """Everything that Rota knows about one URL, read from PostgreSQL alone."""
 
+from dataclasses import asdict
+from datetime import datetime
+
 from pydantic import BaseModel, ConfigDict
 
 from api.admin.common import Instant, OneUrl, admin_router, locate_or_refuse
@@ -7,10 +10,12 @@ from api.services import UsesServices
 from rota.domain.events import EventKind
 from rota.domain.freshness import ServeStatus, serve_status
 from rota.domain.keys import rotation_id
-from rota.domain.records import Phase, StrikeKind, TargetState
+from rota.domain.records import Job, Phase, StrikeKind, TargetState
+from rota.domain.rotation.leases import misses_so_far
 from rota.domain.routes import RouteClass, route_name
 from rota.domain.settings.fields import Duration
 from rota.store.decisions import read_decisions
+from rota.store.parking import read_parked
 from rota.store.states import read_state
 from workflows.client import workflow_link
 
@@ -27,9 +32,15 @@ class TargetView(_FromRecord):
     strike_kind: StrikeKind | None
     sitemap_url: str | None
     render_interval: Duration | None
+    rung: Duration | None
+    suppressed_reason: str | None
+    suppressed_at: Instant | None
+    suppressed_canonical: str | None
 
 
 class JobView(_FromRecord):
+    id: str
+    phase: Phase
     reason: str
     cadence: Duration
     wake_at: Instant | None
@@ -38,7 +49,22 @@ class JobView(_FromRecord):
     granted_at: Instant | None
     lease_expires_at: Instant | None
     worker_id: str | None
+    claimable_at: Instant | None
+    attempt: int
     misses: int
+
+    @classmethod
+    def of(cls, job: Job, now: datetime) -> "JobView":
+        return cls.model_validate(
+            {**asdict(job), "phase": job.phase(now), "misses": misses_so_far(job, now)}
+        )
+
+
+class ParkedView(_FromRecord):
+    kind: EventKind
+    summary: str
+    parked_at: Instant
+    parked_because: str
 
 
 class PageView(BaseModel):
@@ -66,6 +92,8 @@ class Explanation(BaseModel):
     phase: Phase | None
     due_at: Instant | None
     job: JobView | None
+    device_jobs: list[JobView]
+    parked: list[ParkedView]
     last_change_at: Instant | None
     pages: list[PageView]
     history: list[DecisionView]
@@ -79,6 +107,7 @@ async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
     async with services.database.snapshot() as connection:
         state, now = await read_state(connection, location.url)
         history = await read_decisions(connection, location.url)
+        parked = await read_parked(connection, location.url)
     return Explanation(
         url=state.url,
         workflow_id=rotation_id(state.url),
@@ -89,7 +118,9 @@ async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
         target=TargetView.model_validate(state.target) if state.target else None,
         phase=state.job.phase(now) if state.job else None,
         due_at=state.job.due_at if state.job else None,
-        job=JobView.model_validate(state.job) if state.job else None,
+        job=JobView.of(state.job, now) if state.job else None,
+        device_jobs=[JobView.of(job, now) for job in state.jobs.values() if job.device],
+        parked=[ParkedView.model_validate(event) for event in parked],
         last_change_at=state.last_change_at,
         pages=[
             PageView(

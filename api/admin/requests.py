@@ -16,9 +16,9 @@ from api.admin.common import (
     sift_urls,
 )
 from api.services import UsesServices
-from rota.domain.errors import UrlsRejectedError
+from rota.domain.errors import BadInputError, UrlsRejectedError
 from rota.domain.events import EventKind
-from rota.domain.rotation.requests import request_summary
+from rota.domain.rotation.requests import asked_job_id, request_summary
 from rota.domain.urls import site_url
 from rota.store.requests import commit_asks, commit_changes
 
@@ -36,6 +36,10 @@ class ChangedUrls(AdminRequest):
         if self.url is None and self.urls is None:
             raise ValueError("send url or urls")
         return self
+
+
+class Ask(OneUrl):
+    device: str | None = None
 
 
 class Marked(BaseModel):
@@ -59,19 +63,24 @@ async def mark_changed(changed: ChangedUrls, services: UsesServices) -> Marked:
     if rejected and not urls:
         raise UrlsRejectedError([rejection.model_dump() for rejection in rejected])
     states = await commit_changes(
-        services.database, urls, request_summary(EventKind.CHANGE, SOURCE)
+        services.database, urls, request_summary(EventKind.CHANGE, SOURCE), services.settings
     )
     return Marked(marked=len(states), rejected=rejected)
 
 
 @router.post("/revalidate")
-async def revalidate(asked: OneUrl, services: UsesServices) -> Asked:
-    """Render a URL soon, and keep serving its pages meanwhile."""
-    location = locate_or_refuse(asked.url, services.settings)
+async def revalidate(asked: Ask, services: UsesServices) -> Asked:
+    """Render a URL soon, and keep serving its pages meanwhile.
+
+    A URL that is no target, or a device that is no default one, is rendered just once.
+    """
+    settings = services.settings
+    location = locate_or_refuse(asked.url, settings)
     if location.refusal:
         raise refused(asked.url, location.refusal)
-    (state,) = await commit_asks(
-        services.database, [location.url], request_summary(EventKind.ASK, SOURCE), services.settings
-    )
-    assert state.job is not None
-    return Asked(url=state.url, due_at=state.job.due_at)
+    device = asked.device.lower() if asked.device else None
+    if device and device not in settings.urls.devices:
+        raise BadInputError(f"device must be one of {', '.join(settings.urls.devices)}")
+    summary = request_summary(EventKind.ASK, SOURCE)
+    (state,) = await commit_asks(services.database, [location.url], summary, settings, device)
+    return Asked(url=state.url, due_at=state.jobs[asked_job_id(state.url, device, settings)].due_at)

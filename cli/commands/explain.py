@@ -33,6 +33,9 @@ def explain(
             ("Due", found["due_at"]),
             ("Cadence", job.get("cadence")),
             ("Leased to", job.get("worker_id")),
+            ("Lost leases", job.get("misses") or None),
+            *(("One-off", f"{one['id']}: {one['phase']}") for one in found["device_jobs"]),
+            *(("Parked", f"{one['kind']}: {one['parked_because']}") for one in found["parked"]),
             ("Last change", found["last_change_at"]),
             ("Workflow", (found["workflow_link"] or found["workflow_id"]) if job else None),
         ]
@@ -50,7 +53,8 @@ def _target(found: dict[str, Any]) -> str:
         strikes = (
             f", {target['strike_kind']} strike {target['strikes']}" if target["strikes"] else ""
         )
-        return f"{target['state']}{strikes}"
+        verdict = f" as {target['suppressed_reason']}" if target["suppressed_reason"] else ""
+        return f"{target['state']}{verdict}{strikes}"
     return f"none: {found['refusal'] or 'not in rotation; `rota add` puts it there'}"
 
 

@@ -74,6 +74,7 @@ def changed(
 def revalidate(
     urls: Urls = None,
     file: UrlFile = None,
+    device: Annotated[str | None, typer.Option(help="Render once for this device.")] = None,
     config: Config = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
@@ -81,7 +82,9 @@ def revalidate(
     """Render URLs soon, and keep serving their pages meanwhile."""
     entries = _gather(urls, file)
     client = AdminClient.find(config, data)
-    rejected = _each(entries, lambda url: client.call("POST", "revalidate", {"url": url}))
+    rejected = _each(
+        entries, lambda url: client.call("POST", "revalidate", {"url": url, "device": device})
+    )
     _report({"asked": len(entries) - len(rejected)}, rejected, as_json)
 
 

@@ -1,0 +1,1 @@
+"""The fleet's routes. They need PostgreSQL alone, so they work while Temporal is down."""

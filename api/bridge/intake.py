@@ -1,0 +1,24 @@
+"""Bounds the memory that results take while they are being received."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rota.domain.errors import OutageError
+
+MAX_BYTES_IN_FLIGHT = 256 * 1024 * 1024
+
+
+class Intake:
+    def __init__(self) -> None:
+        self._bytes_in_flight = 0
+
+    @contextmanager
+    def room_for(self, size: int) -> Iterator[None]:
+        """Raises `OutageError`, which makes the worker send the result again shortly."""
+        if self._bytes_in_flight + size > MAX_BYTES_IN_FLIGHT:
+            raise OutageError("the bridge is overloaded; send the result again shortly")
+        self._bytes_in_flight += size
+        try:
+            yield
+        finally:
+            self._bytes_in_flight -= size
