@@ -5,6 +5,7 @@ from hypothesis import settings as hypothesis_settings
 
 from tests.support.commands import Shell
 from tests.support.deployment import Deployment, deployment_settings
+from tests.support.ports import new_port
 from tests.support.servers import Postgres, Temporal
 from tests.support.site import Site
 
@@ -63,3 +64,9 @@ async def shell(tmp_path):
     opened = Shell(tmp_path)
     yield opened
     await opened.close()
+
+
+@pytest.fixture
+async def bridge(start_rota):
+    """The api alone, so that nothing moves unless the test moves it."""
+    return await start_rota(["api"], temporal={"address": f"127.0.0.1:{new_port()}"})

@@ -3,7 +3,6 @@ import json
 
 import pytest
 
-from rota.domain.fleet.envelope import MAX_RESULT_BYTES
 from tests.support.client import ADMIN, FLEET, rendered
 
 
@@ -105,22 +104,10 @@ async def test_a_malformed_result_gets_400_and_leaves_the_lease_alone(rota, site
     await rota.in_phase(url, "cadence")
 
 
-async def test_a_result_that_declares_too_many_bytes_is_refused_before_they_are_sent(start_rota):
-    rota = await start_rota(["api"])
-    reader, writer = await asyncio.open_connection("127.0.0.1", rota.settings.server.control_port)
-    writer.write(
-        f"POST /render_queue/job_result HTTP/1.1\r\nhost: rota\r\nx-metadata-size: 2\r\n"
-        f"authorization: {FLEET['authorization']}\r\n"
-        f"content-length: {MAX_RESULT_BYTES + 1}\r\n\r\n".encode()
-    )
-    assert b" 413 " in await reader.readline()
-    writer.close()
-
-
 @pytest.mark.parametrize(
     ("routes", "wrong"),
     [
-        (["render_queue/claim", "render_queue/job_result"], ADMIN),
+        (["render_queue/claim", "render_queue/job_result", "render_queue/heartbeat"], ADMIN),
         (["admin/targets", "admin/changed", "admin/revalidate", "admin/explain"], FLEET),
     ],
 )

@@ -1,7 +1,9 @@
 import pytest
+from aiohttp import web
 
 from renderer.chromium import find_chromium
 from rota.domain.errors import RotaError
+from tests.support.waiting import until
 
 APP = """<!doctype html><body><script>
 fetch("/name").then((answer) => answer.text()).then((name) => {
@@ -41,3 +43,19 @@ def test_a_missing_chromium_names_the_command_that_installs_it(monkeypatch, tmp_
     monkeypatch.setattr("renderer.chromium._USUAL_PLACES", ())
     with pytest.raises(RotaError, match=r"Chromium is not installed; run `.*install.*chromium"):
         find_chromium(None)
+
+
+async def test_heartbeats_carry_a_render_past_its_first_lease(start_rota, site):
+    rota = await start_rota(
+        ["api", "worker", "renderer"],
+        rotation={"lease_time": "4s"},
+        urls={"default_devices": ["desktop"]},
+    )
+
+    async def answer_after_one_lease(_request):
+        await until(lambda: rota.sql("SELECT 1 FROM jobs WHERE now() > granted_at + interval '4s'"))
+        return web.Response(text="slow", content_type="text/html")
+
+    await rota.add(url := site.handle("/slow", answer_after_one_lease))
+    await rota.explain_when(url, lambda found: found["pages"])
+    assert [request.path for request in site.requests].count("/slow") == 1
