@@ -7,13 +7,13 @@ from activities.settling import settle_url, summary_of
 from rota.domain.events import EventKind
 from rota.domain.keys import rotation_id
 from rota.domain.messages import NextStep, RotationStart
-from rota.domain.rotation.waits import next_step, offer_due_jobs
 from rota.domain.settings import Settings
 from rota.domain.text import storable
 from rota.domain.urls import BadUrlError, site_url
 from rota.store.database import Database
+from rota.store.jobs import offer_jobs
 from rota.store.requests import commit_asks, commit_changes
-from rota.store.states import lock_state, read_state, save_states
+from rota.store.states import read_state
 
 
 class RotationActivities:
@@ -25,11 +25,7 @@ class RotationActivities:
     async def offer(self, url: str) -> NextStep:
         """Make claimable each job of the URL whose wait is over."""
         with outage_as_failure():
-            async with self._database.transaction() as connection:
-                before, now = await lock_state(connection, url)
-                state = offer_due_jobs(before, self._settings, now)
-                await save_states(connection, [(before, state)])
-        return next_step(state, now)
+            return await offer_jobs(self._database, url, self._settings)
 
     @activity.defn
     async def settle(self, start: RotationStart) -> NextStep:

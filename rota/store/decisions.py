@@ -15,14 +15,16 @@ DECISIONS_KEPT = 50
 
 _of_url = decisions.c.url == bindparam("of_url")
 _NEWEST_FIRST = select(decisions).where(_of_url).order_by(decisions.c.id.desc())
-_oldest_kept = (
+_first_to_go = (
     _NEWEST_FIRST.with_only_columns(decisions.c.id)
     .offset(literal_column(str(DECISIONS_KEPT - 1)))
     .limit(literal_column("1"))
     .scalar_subquery()
 )
-_TRIM = delete(decisions).where(_of_url, decisions.c.id < _oldest_kept)
-_INSERT = insert(decisions)
+# Each insert makes room for itself, which saves a round trip on every render.
+_INSERT = insert(decisions).add_cte(
+    delete(decisions).where(_of_url, decisions.c.id <= _first_to_go).cte()
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +39,10 @@ async def log_decisions(
     connection: AsyncConnection, url: str, logged: Sequence[LoggedDecision]
 ) -> None:
     if logged:
-        rows = [{"url": url, **to_row(decision)} for decision in logged[-DECISIONS_KEPT:]]
+        rows = [
+            {"url": url, "of_url": url, **to_row(decision)} for decision in logged[-DECISIONS_KEPT:]
+        ]
         await connection.execute(_INSERT, rows)
-        await connection.execute(_TRIM, {"of_url": url})
 
 
 async def read_decisions(connection: AsyncConnection, url: str) -> list[LoggedDecision]:

@@ -1,4 +1,4 @@
-"""Single job rows, for the fleet's calls. They touch nothing else of a URL, so need no URL lock."""
+"""Steps that touch only a URL's job rows, and so need no lock on the rest of it."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -6,14 +6,25 @@ from datetime import datetime
 from sqlalchemy import bindparam, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from rota.domain.records import Job
+from rota.domain.messages import NextStep
+from rota.domain.records import Job, UrlState
 from rota.domain.rotation.leases import renew
+from rota.domain.rotation.waits import next_step, offer_due_jobs
+from rota.domain.settings import Settings
 from rota.domain.settings.rotation import RotationSettings
-from rota.store.database import CLOCK, Database
+from rota.store.database import CLOCK, Database, read_clock
 from rota.store.rows import from_row, to_row, upsert_rows
+from rota.store.states import save_states
 from rota.store.tables import jobs
 
 _LOCK_JOB = select(jobs, CLOCK.label("now")).where(jobs.c.id == bindparam("id")).with_for_update()
+
+_LOCK_JOBS_OF_URL = (
+    select(jobs, CLOCK.label("now"))
+    .where(jobs.c.url == bindparam("of_url"))
+    .order_by(jobs.c.id)
+    .with_for_update()
+)
 
 
 async def lock_job(connection: AsyncConnection, job_id: str) -> tuple[Job, datetime] | None:
@@ -36,3 +47,13 @@ async def renew_lease(
             return None
         await save_jobs(connection, [renewed])
     return renewed.lease_expires_at
+
+
+async def offer_jobs(database: Database, url: str, settings: Settings) -> NextStep:
+    async with database.transaction() as connection:
+        rows = (await connection.execute(_LOCK_JOBS_OF_URL, {"of_url": url})).all()
+        now = rows[-1].now if rows else await read_clock(connection)
+        before = UrlState(url, jobs={row.id: from_row(Job, row) for row in rows})
+        state = offer_due_jobs(before, settings, now)
+        await save_states(connection, [(before, state)])
+    return next_step(state, now)
