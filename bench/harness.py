@@ -1,0 +1,40 @@
+"""What the benchmarks share: real servers in a scratch folder, and CPU accounting."""
+
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+
+from tests.support.servers import Postgres, Temporal
+
+
+@asynccontextmanager
+async def scratch_postgres():
+    with TemporaryDirectory(prefix="rota-bench-") as folder:
+        async with Postgres(Path(folder)) as postgres:
+            yield postgres
+
+
+@asynccontextmanager
+async def scratch_temporal():
+    with TemporaryDirectory(prefix="rota-bench-") as folder:
+        async with Temporal(Path(folder)) as temporal:
+            yield temporal
+
+
+def cpu_seconds(pid, *, with_children=True):
+    """The CPU time of a process, with that of its descendants, living or reaped."""
+    head, total = psutil.Process(pid), 0.0
+    for process in [head, *(head.children(recursive=True) if with_children else ())]:
+        with suppress(psutil.NoSuchProcess):
+            times = process.cpu_times()
+            total += times.user + times.system
+            total += (times.children_user + times.children_system) if with_children else 0
+    return total
+
+
+def verdict(ratio, *, at_least=None, at_most=None):
+    is_met = ratio >= at_least if at_least else ratio <= at_most
+    bound = f"at least {at_least}" if at_least else f"at most {at_most}"
+    return f"{ratio:.2f} (target: {bound}, {'met' if is_met else 'MISSED'})"
