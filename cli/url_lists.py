@@ -14,6 +14,7 @@ from rota.process.text_files import read_text_file
 MAX_FILE_BYTES = 512 * 1024 * 1024
 SAMPLE_LINES = 200
 
+_MAX_TITLE_ROWS = 3
 _DELIMITERS = "\t;,|"
 _URL = re.compile(r"https?://", re.IGNORECASE)
 # What someone meant as a URL, though it may not be one: `htp://x`, `/p/1`, `shop.example/p/1`.
@@ -67,8 +68,7 @@ def parse_url_list(text: str) -> UrlList:
     else:
         delimiter = _find_delimiter("\n".join(_sample(text)))
     rows = list(_rows(text, delimiter))
-    first_data = next((index for index, row in enumerate(rows) if _is_data(row)), len(rows))
-    heading, data = rows[:first_data], rows[first_data:]
+    heading, data = _split_heading(rows)
     column = _url_column(heading, data[:SAMPLE_LINES])
     listed = UrlList(skipped_lines=[row.line for row in heading])
     for row in data:
@@ -124,6 +124,20 @@ def _unwrapped(cell: str) -> str:
     return cell
 
 
+def _split_heading(rows: list[_Row]) -> tuple[list[_Row], list[_Row]]:
+    """The title and header rows, and the rest. A title may itself hold the site's address."""
+    start = next((index for index, row in enumerate(rows) if _is_data(row)), len(rows))
+    if not any(map(_has_url_heading, rows[:start])):
+        for index, row in enumerate(rows[: start + _MAX_TITLE_ROWS]):
+            if index > start and _has_url_heading(row):
+                return rows[: index + 1], rows[index + 1 :]
+    return rows[:start], rows[start:]
+
+
+def _has_url_heading(row: _Row) -> bool:
+    return not _is_data(row) and any(map(_names_urls, row.cells))
+
+
 def _is_data(row: _Row) -> bool:
     return any(_URL_ATTEMPT.match(cell) for cell in row.cells)
 
@@ -136,15 +150,15 @@ def _find_delimiter(sample: str) -> str | None:
             rows = list(_rows(sample, delimiter))
         except BadInputError:
             rows = list(_rows(sample.replace('"', ""), delimiter))
-        data = [row for row in rows if row.has_url]
+        heading, data = _split_heading(rows)
+        data = [row for row in data if row.has_url]
         wide = [row for row in data if len(row.cells) > 1]
         if not wide:
             continue
-        header = [row for row in rows if row.line < data[0].line][-1:]
+        header = heading[-1:]
         if 2 * len(wide) > len(data) and _is_table(header, wide, sample, delimiter):
             return delimiter
-        is_uniform = len(wide) == len(data) and len({len(row.cells) for row in wide}) == 1
-        if is_uniform and not any(_names_urls(row.cells[0]) for row in header):
+        if 2 * len(wide) > len(data) and not any(_names_urls(row.cells[0]) for row in header):
             doubtful = doubtful or (delimiter, wide[0].line)
     if doubtful:
         raise BadInputError(
@@ -187,10 +201,18 @@ def _url_column(heading: list[_Row], data: list[_Row]) -> int:
         for index, cell in enumerate(header.cells):
             if counts[index] and _names_urls(cell):
                 return index
+    if not heading and len(data) == 1 and len(counts) > 1:
+        raise BadInputError(
+            f"line {data[0].line} holds several URLs; put each on a line of its own"
+        )
     most = max(counts.values(), default=0)
     return min((index for index, count in counts.items() if 2 * count > most), default=0)
 
 
 def _url_cell(row: _Row, column: int) -> str:
     """A row that is too short to have the column is shown by its first cell."""
-    return row.cells[column] if column < len(row.cells) else row.cells[0]
+    cell = row.cells[column] if column < len(row.cells) else row.cells[0]
+    # A single space may be part of a path. A wider gap, or a second URL, is another column.
+    if _URL.match(cell) and re.search(r"\s(\s|https?://)", cell, re.IGNORECASE):
+        raise BadInputError(f"line {row.line} has more after its URL; put each URL on a line alone")
+    return cell

@@ -68,3 +68,16 @@ def test_a_file_with_no_list_is_refused(tmp_path, content, cause):
     (tmp_path / "urls").write_bytes(content)
     with pytest.raises(BadInputError, match=cause):
         read_url_list(tmp_path / "urls")
+
+
+@pytest.mark.parametrize("title", ["Site:,https://shop.example/", "https://shop.example/"])
+def test_a_title_may_hold_the_sites_address(title):
+    assert urls_in(f"{title}\nImage,URL\n{A}.jpg,{A}\n") == [A]
+
+
+@pytest.mark.parametrize(
+    "text", [f"{A}1,{A}2,{A}3", f"{A}1 {A}2", f"{A}  200", f"{A}1,1\n{A}2,2\n{A}3"]
+)
+def test_a_line_with_more_than_its_url_is_never_misread(text):
+    with pytest.raises(BadInputError, match="line 1"):
+        parse_url_list(text)
