@@ -12,6 +12,7 @@ from rota.domain.text import storable
 from rota.domain.urls import BadUrlError, site_url
 from rota.store.database import Database
 from rota.store.jobs import offer_jobs
+from rota.store.outbox import pending_ids
 from rota.store.requests import commit_asks, commit_changes
 from rota.store.states import read_state
 
@@ -44,7 +45,7 @@ class RotationActivities:
         # A URL that was admitted under other settings keeps its rotation.
         async with self._database.autocommit() as connection:
             state, _ = await read_state(connection, url)
-        return bool(state.jobs)
+            return bool(state.jobs or await pending_ids(connection, url))
 
     async def _forward(self, start: RotationStart) -> NextStep:
         """File the requests under the canonical URL, whose own rotation then wakes."""

@@ -20,10 +20,11 @@ from rota.domain.settings import Settings
 from rota.domain.text import one_line
 from rota.store.database import Database
 from rota.store.decisions import LoggedDecision, log_decisions, read_decisions
+from rota.store.locks import lock_urls
 from rota.store.outbox import add_events, pending_ids, take_pending
 from rota.store.parking import park_event
 from rota.store.quotas import take_discovery_place
-from rota.store.states import lock_state, save_states
+from rota.store.states import load_locked_states, save_states
 
 log = structlog.get_logger()
 
@@ -68,10 +69,13 @@ async def _settle(
     only_id: int | None = None,
 ) -> NextStep:
     async with database.transaction() as connection:
-        before, now = await lock_state(connection, url)
+        await lock_urls(connection, [url])
+        # Events first, rows second. An admission takes no lock, and if its event were taken
+        # without its rows being seen, nothing would ever wake the URL.
+        events = await take_pending(connection, url, only_id)
+        (before,), now = await load_locked_states(connection, [url])
         state, logged = before, []
         handovers: list[Event] = []
-        events = await take_pending(connection, url, only_id)
         for event in events:
             decision = await _decide(connection, state, event, settings, now)
             state = decision.state

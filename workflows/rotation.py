@@ -38,7 +38,9 @@ FIRST_OUTAGE_WAIT_MS = 1000
 MAX_OUTAGE_WAIT_MS = 60_000
 
 
-@workflow.defn(name=ROTATION_WORKFLOW)
+# The SDK raises these for an input that it cannot decode. Such a run must end, not stall, so
+# that the next signal can start a good one under the URL's id.
+@workflow.defn(name=ROTATION_WORKFLOW, failure_exception_types=[KeyError, RuntimeError])
 class Rotation:
     @workflow.init
     def __init__(self, *arguments: Any) -> None:

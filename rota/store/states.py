@@ -45,6 +45,13 @@ async def lock_states(
 ) -> tuple[list[UrlState], datetime]:
     """The states of distinct URLs, and the time once every lock is held."""
     await lock_urls(connection, urls)
+    return await load_locked_states(connection, urls)
+
+
+async def load_locked_states(
+    connection: AsyncConnection, urls: Sequence[str]
+) -> tuple[list[UrlState], datetime]:
+    """For a caller that holds the URLs' locks already."""
     return await _load(connection, urls, locked=True)
 
 

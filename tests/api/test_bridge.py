@@ -119,3 +119,14 @@ async def test_missing_or_wrong_credentials_get_401(start_rota, routes, wrong):
                 "POST", f"{rota.control}/{route}", headers=headers, data="{"
             )
             assert answer.status == 401, (route, headers)
+
+
+async def test_variants_that_name_no_device_or_encoding_are_still_stored_right(rota, site):
+    await rota.add(url := site.url("/a"))
+    vague = {"deviceType": None, "headers": {"content-encoding": ""}}
+    await rota.post_variants(
+        await rota.next_job(), rendered("wide", **vague), rendered("narrow", **vague)
+    )
+    await rota.settled(url)
+    assert (await rota.crawl(url)).text == "wide"
+    assert (await rota.crawl(url, {"x-device-type": "mobile"})).text == "narrow"

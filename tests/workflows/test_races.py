@@ -125,3 +125,30 @@ async def test_an_event_that_cannot_apply_is_parked_and_blocks_no_other(rota, si
     assert (found["phase"], found["job"]["misses"], found["target"]["strikes"]) == ("offered", 1, 0)
     await rota.render_next("good")
     assert (await rota.crawl(url)).text == "good on desktop"
+
+
+async def test_an_admission_that_commits_in_the_middle_of_a_settle_is_not_swallowed(rota, site):
+    await rota.add(url := site.url("/a"))
+    await rota.in_phase(url, "offered")
+    await rota.stop("worker")
+    await rota.admin("targets", method="DELETE", params={"url": url})
+    blocker = await rota.connect_database()
+    async with blocker.transaction():
+        # Holds the settle after it has read that there is no target and no job.
+        await blocker.execute("LOCK TABLE visits")
+        await rota.start("worker")
+        await until(lambda: rota.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        await rota.add(url)
+    await blocker.close()
+    assert (await rota.next_job())["url"] == url
+
+
+async def test_a_url_outside_the_domains_still_drains_its_events(rota, site):
+    await rota.add(url := site.url("/a"))
+    await rota.in_phase(url, "offered")
+    await rota.stop("worker")
+    await rota.admin("targets", method="DELETE", params={"url": url})
+    assert await rota.count("outbox") == 1
+    rota.settings = rota.settings.model_copy(update={"domains": ("other.example",)})
+    await rota.start("worker")
+    await rota.outbox_drained()

@@ -3,6 +3,7 @@ import json
 
 import pytest
 from temporalio.api.common.v1 import Payload
+from temporalio.client import WorkflowFailureError
 from temporalio.common import RawValue
 from temporalio.testing import ActivityEnvironment
 
@@ -160,3 +161,18 @@ async def test_settling_twice_files_a_signal_once(start_rota, site):
         await environment.run(settle, start)
     assert once["last_change_at"] is not None
     assert await rota.explain(url) == once
+
+
+@pytest.mark.parametrize("junk", ["broken JSON", "unknown encoding"])
+async def test_a_start_that_cannot_be_decoded_does_not_block_the_url(rota, site, junk):
+    url = site.url("/a")
+    handle = await (await rota.temporal()).start_workflow(
+        "Rotation",
+        args=JUNK[junk],
+        id=rotation_id(url),
+        task_queue=rota.settings.temporal.task_queue,
+    )
+    with pytest.raises(WorkflowFailureError):
+        await handle.result()
+    await rota.add(url)
+    assert (await rota.next_job())["url"] == url

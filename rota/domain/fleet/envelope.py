@@ -77,6 +77,12 @@ def unpack_result(metadata_size: int, posted: bytes, settings: Settings) -> Post
         variants = _listed_variants(metadata["variants"], len(remaining))
         named = metadata.get("deviceTypes")
         asked = [name for name in named if isinstance(name, str)] if isinstance(named, list) else []
+        # Devices render in the order asked, so a variant that names none is known by its place.
+        for index, asked_device in enumerate(
+            ([id_device] if id_device else asked)[: len(variants)]
+        ):
+            if variants[index].device_type is None:
+                variants[index] = variants[index].model_copy(update={"device_type": asked_device})
     else:
         flat = Variant.model_validate(metadata)
         device = id_device or flat.device_type or settings.urls.default_devices[0]
@@ -144,7 +150,7 @@ def _cut_bodies(variants: Sequence[Variant], remaining: bytes) -> tuple[Body | N
         content = remaining[start : start + variant.content_length]
         start += variant.content_length
         sniffed = "gzip" if content.startswith(b"\x1f\x8b") else IDENTITY
-        encoding = variant.headers.get("content-encoding", sniffed).strip().lower()
+        encoding = variant.headers.get("content-encoding", "").strip().lower() or sniffed
         bodies.append(Body(content, encoding, decoded_size(content, encoding)) if content else None)
     return tuple(bodies)
 
