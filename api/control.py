@@ -9,8 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from api import health
-from api.admin import explain, requests, targets
-from api.bridge import claims, results
+from api.admin import explain, pause, requests, targets
+from api.bridge import claims, pausing, results
 from api.services import Services
 from rota.domain.errors import BadInputError, OutageError, TooLargeError, UrlsRejectedError
 from rota.domain.validation import describe_problems
@@ -22,7 +22,7 @@ def control_app(services: Services) -> FastAPI:
     # FastAPI's own documentation routes would be open to anyone.
     app = FastAPI(title="Rota", version=version("rota"), openapi_url=None)
     app.state.services = services
-    for routes in (health, claims, results, targets, requests, explain):
+    for routes in (health, claims, results, pausing, targets, requests, explain, pause):
         app.include_router(routes.router)
     for expected in (
         HTTPException,

@@ -1,0 +1,64 @@
+"""Commands that stop and restart the grants to the fleet."""
+
+from typing import Annotated, Any
+
+import typer
+
+from cli.admin_client import AdminClient
+from cli.options import DEFAULT_DATA, Config, Data, Json
+from cli.output import console, print_json
+from rota.domain.pausing import ALL, normalise_scope
+
+PANEL = "Control the fleet"
+
+app = typer.Typer()
+
+
+def _check_scope(text: str) -> str:
+    try:
+        return normalise_scope(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+Scope = Annotated[str, typer.Option(help="One bridge's hostname, or all.", callback=_check_scope)]
+
+
+@app.command(rich_help_panel=PANEL)
+def pause(
+    scope: Scope = ALL, config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = False
+) -> None:
+    """Stop granting jobs. Renders under way finish, and pages are still served."""
+    client = AdminClient.find(config, data)
+    _report(client.call("POST", "pause", {"paused": True, "scope": scope}), as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def resume(
+    scope: Scope = ALL,
+    override: Annotated[
+        bool, typer.Option("--override", help="Keep this bridge running while all is paused.")
+    ] = False,
+    config: Config = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Lift the pause of a scope. One on another scope still holds."""
+    if override and scope == ALL:
+        raise typer.BadParameter("--override needs --scope with a bridge's hostname")
+    body = {"paused": False if override else None, "scope": scope}
+    _report(AdminClient.find(config, data).call("POST", "pause", body), as_json)
+
+
+def _report(answer: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(answer)
+        return
+    scope, node, local = answer["scope"], answer["node"], answer["local"]
+    deciding_scope = {"node": node, "cluster": ALL}.get(local["source"], scope)
+    state = "paused" if local["paused"] else "running"
+    if deciding_scope != scope:
+        state += f", as set for {deciding_scope}"
+    console.print(
+        f"{'paused' if answer['paused'] else 'resumed'} {scope}; bridge {node} is {state}"
+    )
