@@ -1,4 +1,4 @@
-"""The api role: both ports and the relay, in one process."""
+"""The api role: both ports, the relay and the queue status announcer, in one process."""
 
 import asyncio
 import socket
@@ -9,6 +9,7 @@ import structlog
 import uvicorn
 from starlette.types import ASGIApp
 
+from api.bridge.announcer import Announcer
 from api.bridge.intake import Intake
 from api.bridge.waiting_room import WaitingRoom
 from api.control import control_app
@@ -51,6 +52,7 @@ async def run_api(settings: Settings) -> None:
             temporal, listener = await connect(settings.temporal, lazy=True), Listener(database)
             services = Services(settings, database, temporal, WaitingRoom(listener), Intake())
             relay = Relay(services, listener)
+            announcers = [Announcer(settings, database, listener)] if settings.mqtt.url else []
             try:
                 await check_schema(database)
             except OutageError as error:
@@ -65,6 +67,7 @@ async def run_api(settings: Settings) -> None:
                 listener.run(),
                 relay.run(),
                 services.waiting_room.stay_open(),
+                *(announcer.run() for announcer in announcers),
             )
 
 

@@ -2,10 +2,10 @@
 
 from datetime import timedelta
 from functools import cached_property
-from typing import Annotated
-from urllib.parse import quote
+from typing import Annotated, Self
+from urllib.parse import quote, urlsplit
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
 from rota.domain.domains import normalise_domain
 from rota.domain.escapes import normalise_escapes
@@ -13,6 +13,7 @@ from rota.domain.settings.deployment import (
     AuthSettings,
     DatabaseSettings,
     EmbeddedSettings,
+    MqttSettings,
     ServerSettings,
     TemporalSettings,
 )
@@ -25,6 +26,7 @@ from rota.domain.settings.urls import Route, UrlSettings
 # The characters that the URL parser leaves alone in a path.
 _LITERAL_IN_PATH = "!$%&'()*+,/:;=@[]|"
 _MIN_STOCK_WORKER_LEASE = timedelta(minutes=2)
+_STOCK_WORKER_HTTP_HOSTS = ("localhost", "127.0.0.1")
 
 
 class Settings(Section):
@@ -33,6 +35,7 @@ class Settings(Section):
     auth: AuthSettings = AuthSettings()
     temporal: TemporalSettings = TemporalSettings()
     database: DatabaseSettings = DatabaseSettings()
+    mqtt: MqttSettings = MqttSettings()
     embedded: EmbeddedSettings = EmbeddedSettings()
     urls: UrlSettings = UrlSettings()
     routes: Listed[Route] = ()
@@ -40,6 +43,15 @@ class Settings(Section):
     upkeep: UpkeepSettings = UpkeepSettings()
     serve: ServeSettings = ServeSettings()
     renderer: RendererSettings = RendererSettings()
+
+    @model_validator(mode="after")
+    def _mqtt_has_a_host_to_announce(self) -> Self:
+        if self.mqtt.url and not self.server.public_origin:
+            raise ValueError(
+                "mqtt.url needs server.public_origin, the host that it announces; "
+                "set that too, like https://rota.example:9926"
+            )
+        return self
 
     @cached_property
     def route_table(self) -> list[tuple[str, Route]]:
@@ -68,6 +80,13 @@ class Settings(Section):
         if self.rotation.lease_time < _MIN_STOCK_WORKER_LEASE:
             found.append(
                 "rotation.lease_time is under 2m; a stock worker skips jobs with under 30s left"
+            )
+        origin = urlsplit(self.server.public_origin or "")
+        scheme = "http" if origin.hostname in _STOCK_WORKER_HTTP_HOSTS else "https"
+        if self.mqtt.url and origin.scheme != scheme:
+            found.append(
+                f"server.public_origin is {origin.scheme}, "
+                f"but a stock worker claims from {origin.hostname} over {scheme}"
             )
         if self.rotation.ladder and self.rotation.demand_slice > min(self.rotation.ladder):
             found.append(

@@ -1,12 +1,16 @@
 """Where Rota listens, which servers it uses, and its secrets."""
 
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
+from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from rota.domain.settings.fields import HeaderName, Name, Origin, Port, Secret, Section
+
+_BROKER_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 
 
 class ServerSettings(Section):
@@ -14,6 +18,12 @@ class ServerSettings(Section):
     control_port: Port = 9926
     crawler_port: Port = 9927
     public_origin: Origin | None = None
+
+    @field_validator("public_origin", mode="before")
+    @classmethod
+    def _empty_is_unset(cls, origin: Any) -> Any:
+        """A compose file passes a variable that has no value as an empty one."""
+        return None if origin == "" else origin
 
     @model_validator(mode="after")
     def _ports_differ(self) -> Self:
@@ -89,6 +99,59 @@ class DatabaseSettings(Section):
         if not is_postgresql:
             raise ValueError("must look like postgresql://user:password@host:5432/database")
         return SecretStr(f"postgresql://{rest}")
+
+
+@dataclass(frozen=True)
+class Broker:
+    host: str
+    port: int
+    uses_tls: bool
+    websocket_path: str | None = field(repr=False)
+    user: str | None
+    password: str | None = field(repr=False)
+
+    @classmethod
+    def at(cls, url: str) -> Self:
+        """Raises `ValueError`, which never quotes the URL: it holds a password."""
+        malformed = ValueError(
+            "must look like mqtt://user:password@host:1883, "
+            "with any / ? # [ ] in the password percent-encoded"
+        )
+        try:
+            parts = urlsplit(url)
+            port = parts.port
+            (parts.hostname or "").encode("idna")
+        except ValueError:
+            raise malformed from None
+        if parts.scheme not in _BROKER_PORTS:
+            raise ValueError("must start with mqtt://, mqtts://, ws:// or wss://")
+        if not parts.hostname or port == 0 or parts.fragment or "@" in parts.path + parts.query:
+            raise malformed
+        if parts.password and not parts.username:
+            raise ValueError("has a password but no user; write user:password@host")
+        path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        is_websocket = parts.scheme in ("ws", "wss")
+        if path != "/" and not is_websocket:
+            raise ValueError("may have a path only with ws:// or wss://; remove it")
+        return cls(
+            host=parts.hostname,
+            port=port or _BROKER_PORTS[parts.scheme],
+            uses_tls=parts.scheme in ("mqtts", "wss"),
+            websocket_path=path if is_websocket else None,
+            user=unquote(parts.username) if parts.username else None,
+            password=unquote(parts.password) if parts.password else None,
+        )
+
+
+class MqttSettings(Section):
+    url: Secret = None
+
+    @field_validator("url")
+    @classmethod
+    def _broker_url(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None:
+            Broker.at(url.get_secret_value())
+        return url
 
 
 class EmbeddedSettings(Section):
