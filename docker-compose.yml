@@ -1,6 +1,12 @@
 # Rota in its production shape. Set ROTA_DOMAINS, ROTA_ADMIN_TOKEN, ROTA_FLEET_PASSWORD and
 # POSTGRES_PASSWORD (letters and digits) in a .env file, then run `docker compose up --build`.
 # Each role scales: `docker compose up --scale renderer=4 --scale worker=2`.
+#
+# For stock workers, add these to .env. They start Mosquitto and point the api at it:
+#   COMPOSE_PROFILES=mqtt
+#   ROTA_MQTT_URL=mqtt://fleet:${ROTA_FLEET_PASSWORD}@mosquitto
+#   ROTA_PUBLIC_ORIGIN=https://rota.example:9926
+# Every renderer, the one below too, then posts to that origin, so it must lead to the api.
 name: rota
 
 x-rota: &rota
@@ -31,7 +37,9 @@ services:
     environment:
       <<: *server-settings
       ROTA_AUTH__ADMIN_TOKEN: ${ROTA_ADMIN_TOKEN:?set it to a secret}
+      ROTA_MQTT__URL: ${ROTA_MQTT_URL:-}
       ROTA_SERVER__HOST: 0.0.0.0
+      ROTA_SERVER__PUBLIC_ORIGIN: ${ROTA_PUBLIC_ORIGIN:-}
       ROTA_TEMPORAL__UI_URL: http://localhost:8233
     # To run several, give each a range, such as CONTROL_PORTS=9910-9919 CRAWLER_PORTS=9930-9939.
     ports:
@@ -150,7 +158,36 @@ services:
       - 127.0.0.1:8233:8080
     depends_on: [temporal]
 
+  # A stock worker logs in with its HTTP credentials. Nothing is stored: the api publishes its
+  # status again when the broker returns.
+  mosquitto:
+    image: eclipse-mosquitto:2.0.20
+    profiles: [mqtt]
+    restart: unless-stopped
+    environment:
+      FLEET_PASSWORD: ${ROTA_FLEET_PASSWORD}
+    entrypoint: [sh, -euc]
+    command:
+      - |
+        rm -f /mosquitto/passwords
+        mosquitto_passwd -b -c /mosquitto/passwords fleet "$$FLEET_PASSWORD"
+        chown mosquitto:mosquitto /mosquitto/passwords
+        exec mosquitto -c /mosquitto/rota.conf
+    configs:
+      - source: mosquitto
+        target: /mosquitto/rota.conf
+    ports:
+      - 127.0.0.1:1883:1883
+      - 127.0.0.1:9001:9001
+
 configs:
+  mosquitto:
+    content: |
+      allow_anonymous false
+      password_file /mosquitto/passwords
+      listener 1883
+      listener 9001
+      protocol websockets
   temporal:
     # PostgreSQL's column for an id holds 255 characters.
     content: |
