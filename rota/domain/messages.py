@@ -1,8 +1,10 @@
 """What passes through Temporal. Saved histories hold these, so only add defaulted fields."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 ROTATION_WORKFLOW = "Rotation"
+UPKEEP_WORKFLOW = "Upkeep"
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,37 @@ class RotationStatus:
     waiting_for: str
     until: str | None
     reason: str
+
+
+class Chore(StrEnum):
+    """What an upkeep run does, in this order."""
+
+    STUCK_EVENTS = "stuck_events"
+    UNAPPLIED_EVENTS = "unapplied_events"
+    OVERDUE_JOBS = "overdue_jobs"
+    STRANDED_JOBS = "stranded_jobs"
+    JOBLESS_TARGETS = "jobless_targets"
+    PAGES = "pages"
+    PARKED_EVENTS = "parked_events"
+    BODIES = "bodies"
+    CHANGES = "changes"
+    DECISIONS = "decisions"
+    ENTITIES = "entities"
+    VISITS = "visits"
+
+
+@dataclass(frozen=True)
+class ChoreProgress:
+    count: int
+    is_repair: bool
+    has_more: bool
+    """The chore stopped at its limit, before the end of its table."""
+
+
+@dataclass
+class UpkeepReport:
+    """Counts by chore, with no zeros. So a healthy run's `repaired` is empty."""
+
+    repaired: dict[str, int] = field(default_factory=dict)
+    collected: dict[str, int] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)

@@ -112,6 +112,7 @@ jobs = Table(
         postgresql_where=text("claimable_at IS NOT NULL"),
     ),
     Index("jobs_waiting", "wake_at", postgresql_where=text("wake_at IS NOT NULL")),
+    Index("jobs_granted", "granted_at", postgresql_where=text("granted_at IS NOT NULL")),
 )
 
 changes = Table(
@@ -165,7 +166,11 @@ outbox = Table(
     Column("render_interval", Interval),
     _instant("parked_at"),
     Column("parked_because", Text),
+    # By upkeep. `deliveries` also counts the relay's tries while Temporal is down.
+    Column("redeliveries", Integer, nullable=False, server_default="0"),
     Index("outbox_by_url", "url"),
+    Index("outbox_parked", "parked_at", postgresql_where=text("parked_at IS NOT NULL")),
+    Index("outbox_with_bodies", "id", postgresql_where=text("body_ids <> '{}'")),
     Index("outbox_results", "id", postgresql_where=text("kind = 'result' AND parked_at IS NULL")),
     Index("outbox_delivered", "delivered_at", postgresql_where=text("deliver_at IS NULL")),
     Index(
@@ -214,6 +219,14 @@ quotas = Table(
     Column("name", Text, primary_key=True),
     _instant("window_start", nullable=False),
     Column("used", Integer, nullable=False),
+)
+
+# Where each of upkeep's chores goes on in its table.
+upkeep_cursors = Table(
+    "upkeep_cursors",
+    metadata,
+    Column("chore", Text, primary_key=True),
+    Column("after", Text, nullable=False),
 )
 
 pauses = Table(

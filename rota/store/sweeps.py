@@ -1,0 +1,114 @@
+"""Walks a table along an index, a page at a time, from a cursor that outlives the process.
+
+A page limits the rows that are read, not those that are found. So it costs the same in a table of
+any size, and rows that need nothing cannot keep a sweep from the ones behind them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal
+
+from sqlalchemy import select, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from rota.domain.messages import Chore
+from rota.domain.rotation.leases import MAX_LEASES_PER_GRANT
+from rota.domain.settings import Settings
+from rota.store.database import Database
+from rota.store.rows import upsert_rows
+from rota.store.tables import upkeep_cursors
+
+ROWS_PER_PAGE = 1000
+
+_BEFORE_FIRST_KEY = {"text": "", "bigint": "0", "timestamptz": "-infinity"}
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    """The strings are SQL, and constant. They may use the parameters of `ages`."""
+
+    chore: Chore
+    table: str
+    condition: str
+    """Which of the rows that are read need the chore."""
+    scope: str = "true"
+    """Which rows are read. The index on `key` must be able to skip the others."""
+    key: str = "url"
+    key_type: Literal["text", "bigint", "timestamptz"] = "text"
+    subject: str = "url"
+    """The column that names what was found."""
+
+    @property
+    def still_found(self) -> str:
+        """Tests the rows of `:subjects` again, as they may have moved on since they were read."""
+        return f"{self.subject} = ANY(:subjects) AND ({self.scope}) AND ({self.condition})"
+
+
+@dataclass(frozen=True, slots=True)
+class SweptPage:
+    subjects: list[Any]
+    last_key: str | None
+    """None at the end of the table."""
+
+
+def ages(settings: Settings) -> dict[str, timedelta]:
+    return {
+        "repair_after": settings.upkeep.repair_after,
+        "keep_history": settings.upkeep.keep_history,
+        "swr_ttl": settings.serve.swr_ttl,
+        "adopt_retry_after": settings.rotation.adopt_retry_after,
+        "longest_lease": MAX_LEASES_PER_GRANT * settings.rotation.lease_time,
+    }
+
+
+def ago(age: str, times: str = "1") -> str:
+    return f"statement_timestamp() - CAST(:{age} AS interval) * {times}"
+
+
+def none_in(table: str, condition: str) -> str:
+    """OFFSET keeps this an index probe per row. As a join it might read the whole other table."""
+    return f"NOT EXISTS (SELECT FROM {table} AS other WHERE {condition} OFFSET 0)"
+
+
+def no_pending_event(url: str) -> str:
+    return none_in("outbox", f"other.url = {url} AND other.parked_at IS NULL")
+
+
+async def read_page(database: Database, sweep: Sweep, settings: Settings) -> SweptPage:
+    """The page after the cursor. It takes in every row that shares its last key."""
+    key, kind = f"{sweep.table}.{sweep.key}", sweep.key_type
+    ahead = (
+        f"FROM {sweep.table} WHERE {sweep.scope} AND {key} > CAST(CAST(:after AS text) AS {kind})"
+    )
+    page_end = f"""
+        SELECT count(*), CAST(max(key) AS text)
+        FROM (SELECT {key} AS key {ahead} ORDER BY {key} LIMIT {ROWS_PER_PAGE}) AS page
+    """
+    found = f"""
+        SELECT DISTINCT {sweep.subject} {ahead}
+        AND {key} <= CAST(CAST(:last AS text) AS {kind}) AND ({sweep.condition})
+    """
+    async with database.transaction() as connection:
+        # A plan made without the bounds takes a page for a fixed share of the table.
+        await connection.execute(text("SET LOCAL plan_cache_mode = force_custom_plan"))
+        cursor = select(upkeep_cursors.c.after).where(upkeep_cursors.c.chore == sweep.chore)
+        after = await connection.scalar(cursor) or _BEFORE_FIRST_KEY[kind]
+        values = {**ages(settings), "after": after}
+        size, last = (await connection.execute(text(page_end), values)).one()
+        subjects = await connection.scalars(text(found), {**values, "last": last})
+    return SweptPage(sorted(subjects), last if size == ROWS_PER_PAGE else None)
+
+
+async def move_cursor(database: Database, sweep: Sweep, page: SweptPage) -> None:
+    """Call it once the page is dealt with. From the end of the table it goes back to the start."""
+    row = {"chore": sweep.chore, "after": page.last_key or _BEFORE_FIRST_KEY[sweep.key_type]}
+    async with database.autocommit() as connection:
+        await upsert_rows(connection, upkeep_cursors, [row])
+
+
+async def find_again(
+    connection: AsyncConnection, sweep: Sweep, subjects: Sequence[Any], settings: Settings
+) -> set[Any]:
+    query = text(f"SELECT {sweep.subject} FROM {sweep.table} WHERE {sweep.still_found}")
+    return set(await connection.scalars(query, {**ages(settings), "subjects": subjects}))
