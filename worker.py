@@ -8,13 +8,16 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from activities.rotation import RotationActivities
+from activities.upkeep import UpkeepActivities
 from rota.domain.settings import Settings
 from rota.process.config import load_settings, require
-from rota.process.lifecycle import one_line_failures, run_role
+from rota.process.lifecycle import in_background, one_line_failures, run_role
 from rota.store.database import Database
 from rota.store.schema import check_schema
 from workflows.client import connect
 from workflows.rotation import Rotation
+from workflows.schedules import keep_schedules, wanted_schedules
+from workflows.upkeep import Upkeep
 
 # How long a task waits for the worker that has its workflow cached, which may be dead.
 STICKY_TIMEOUT = timedelta(seconds=2)
@@ -28,11 +31,13 @@ async def run_worker(settings: Settings) -> None:
     async with Database(settings.database) as database:
         await check_schema(database)
         rotation = RotationActivities(database, settings)
+        upkeep = UpkeepActivities(database, settings)
+        client = await connect(settings.temporal)
         worker = Worker(
-            await connect(settings.temporal),
+            client,
             task_queue=settings.temporal.task_queue,
-            workflows=[Rotation],
-            activities=[rotation.offer, rotation.settle],
+            workflows=[Rotation, Upkeep],
+            activities=[rotation.offer, rotation.settle, upkeep.do_chore],
             # The sandbox adds a quarter to the CPU per render. The tests always run inside it.
             workflow_runner=(
                 SandboxedWorkflowRunner()
@@ -46,7 +51,11 @@ async def run_worker(settings: Settings) -> None:
         running = asyncio.create_task(worker.run())
         log.info("worker_started", task_queue=settings.temporal.task_queue)
         try:
-            await asyncio.shield(running)
+            schedules = keep_schedules(
+                client, settings.temporal.task_queue, wanted_schedules(settings)
+            )
+            async with in_background(schedules):
+                await asyncio.shield(running)
         finally:
             await worker.shutdown()
             await running

@@ -1,20 +1,24 @@
 """Rota's roles inside the test's process, on real servers, with a database of their own."""
 
 import uuid
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import asyncpg
+from temporalio.service import RPCError
 
 from api.server import run_api
 from renderer.runner import run_renderer
+from rota.domain.errors import OutageError
 from rota.domain.keys import rotation_id
 from rota.domain.settings import Settings
+from rota.domain.times import MAX_DURATION
 from rota.process.lifecycle import in_background
 from tests.support.client import ADMIN_TOKEN, FLEET_PASSWORD, RotaClient
 from tests.support.ports import new_port
 from tests.support.waiting import until
 from worker import run_worker
-from workflows.client import connect
+from workflows.client import CALL_TIMEOUT, connect
+from workflows.schedules import schedule_id, wanted_schedules
 
 ROLES = {"api": run_api, "worker": run_worker, "renderer": run_renderer}
 
@@ -26,6 +30,8 @@ def deployment_settings(database_url, temporal_address, domains, **sections):
         "auth": {"admin_token": ADMIN_TOKEN, "fleet_password": FLEET_PASSWORD},
         "database": {"url": database_url},
         "temporal": {"address": temporal_address, "task_queue": uuid.uuid4().hex, "sandbox": True},
+        # Upkeep would hide a lost wake-up, so it runs only in a test that sets an interval.
+        "upkeep": {"interval": MAX_DURATION},
     }
     for name, section in sections.items():
         values[name] = values.get(name, {}) | section if isinstance(section, dict) else section
@@ -51,9 +57,21 @@ class Deployment(RotaClient):
 
     async def close(self):
         async with AsyncExitStack() as closing:
+            closing.push_async_callback(self._delete_schedules)
             for role in list(self._roles):
                 closing.push_async_callback(self.stop, role)
             await self.session.close()
+
+    async def _delete_schedules(self):
+        """They would go on firing on the server that all tests share."""
+        for wanted in wanted_schedules(self.settings):
+            if wanted.every < MAX_DURATION:
+                with suppress(OutageError, RPCError):  # Temporal is stopped, or no worker ran.
+                    await (await self.schedule(wanted.name)).delete(rpc_timeout=CALL_TIMEOUT)
+
+    async def schedule(self, name):
+        client = await self.temporal()
+        return client.get_schedule_handle(schedule_id(name, self.settings.temporal.task_queue))
 
     async def temporal(self):
         self._temporal = self._temporal or await connect(self.settings.temporal)

@@ -1,0 +1,89 @@
+"""Does one of upkeep's chores, for a bounded number of pages."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import structlog
+from temporalio import activity
+
+from activities.failures import outage_as_failure
+from activities.settling import settle_url
+from rota.domain.errors import OutageError
+from rota.domain.messages import Chore, ChoreProgress
+from rota.domain.settings import Settings
+from rota.store import collection, repairs
+from rota.store.database import Database
+from rota.store.locks import MAX_URLS_LOCKED
+from rota.store.sweeps import Sweep, move_cursor, read_page
+
+PAGES_PER_ACTIVITY = 5
+
+Remedy = Callable[[Database, Sweep, Sequence[Any], Settings], Awaitable[int]]
+
+log = structlog.get_logger()
+
+
+async def _settle_directly(
+    database: Database, _sweep: Sweep, urls: Sequence[str], settings: Settings
+) -> int:
+    """Do what each URL's rotation has not, which parks any event that fails."""
+    for url in urls:
+        activity.heartbeat()
+        try:
+            await settle_url(database, settings, url)
+        except OutageError:
+            raise
+        except Exception:  # One broken URL must not keep the sweep from the others.
+            log.exception("upkeep_cannot_settle", url=url)
+        await repairs.wake_after_settling(database, url)
+    return len(urls)
+
+
+_REPAIRS: dict[Sweep, Remedy] = {
+    repairs.STUCK_EVENTS: _settle_directly,
+    repairs.UNAPPLIED_EVENTS: repairs.redeliver,
+    repairs.OVERDUE_JOBS: repairs.restart_rotations,
+    repairs.STRANDED_JOBS: repairs.restart_rotations,
+    repairs.JOBLESS_TARGETS: repairs.restart_rotations,
+}
+_COLLECTIONS: dict[Sweep, Remedy] = {
+    collection.PAGES: collection.delete_pages,
+    collection.PARKED_EVENTS: collection.delete_found,
+    collection.BODIES: collection.delete_found,
+    collection.CHANGES: collection.delete_found,
+    collection.DECISIONS: collection.delete_found,
+    collection.ENTITIES: collection.delete_found,
+    collection.VISITS: collection.delete_found,
+}
+_CHORES = {sweep.chore: (sweep, remedy) for sweep, remedy in (_REPAIRS | _COLLECTIONS).items()}
+
+
+class UpkeepActivities:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database = database
+        self._settings = settings
+
+    @activity.defn
+    async def do_chore(self, chore: Chore) -> ChoreProgress:
+        """Go on from the chore's cursor. Each remedy tests its rows again, so a rerun is safe."""
+        sweep, remedy = _CHORES[chore]
+        is_repair, count = sweep in _REPAIRS, 0
+        try:
+            with outage_as_failure():
+                for _ in range(PAGES_PER_ACTIVITY):
+                    page = await read_page(self._database, sweep, self._settings)
+                    for start in range(0, len(page.subjects), MAX_URLS_LOCKED):
+                        activity.heartbeat(count)
+                        batch = page.subjects[start : start + MAX_URLS_LOCKED]
+                        count += await remedy(self._database, sweep, batch, self._settings)
+                    await move_cursor(self._database, sweep, page)
+                    activity.heartbeat(count)
+                    if page.last_key is None:
+                        return ChoreProgress(count, is_repair, has_more=False)
+            return ChoreProgress(count, is_repair, has_more=True)
+        finally:
+            # Also after a failure, which keeps what was done so far out of the workflow's result.
+            if count and is_repair:
+                log.warning("upkeep_repaired", chore=chore.value, count=count)
+            elif count:
+                log.info("upkeep_collected", chore=chore.value, count=count)

@@ -1,0 +1,58 @@
+"""One run of upkeep: repair what was lost, then collect what is unused.
+
+Each chore's cursor is in PostgreSQL, so a run takes no input, and the next goes on where it ends.
+"""
+
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, is_cancelled_exception
+
+with workflow.unsafe.imports_passed_through():
+    from activities.upkeep import UpkeepActivities
+    from rota.domain.messages import UPKEEP_WORKFLOW, Chore, UpkeepReport
+    from rota.domain.text import one_line
+
+# Keeps a history under 1,500 events, and a long collection from delaying the next repairs.
+MAX_ROUNDS = 20
+CHORE_TIMEOUT = timedelta(minutes=10)
+# Longer than a statement may take.
+HEARTBEAT_TIMEOUT = timedelta(seconds=45)
+# One retry covers a dropped connection or a dead worker. The next run covers the rest.
+CHORE_RETRIES = RetryPolicy(initial_interval=timedelta(milliseconds=100), maximum_attempts=2)
+
+
+@workflow.defn(name=UPKEEP_WORKFLOW)
+class Upkeep:
+    def __init__(self) -> None:
+        self._report = UpkeepReport()
+
+    @workflow.run
+    async def run(self) -> UpkeepReport:
+        chores = list(Chore)
+        for _ in range(MAX_ROUNDS):
+            chores = [chore for chore in chores if await self._do(chore)]
+        return self._report
+
+    async def _do(self, chore: Chore) -> bool:
+        """Whether the chore gets another round: it found work, and has rows left to read."""
+        try:
+            progress = await workflow.execute_activity_method(
+                UpkeepActivities.do_chore,
+                chore,
+                start_to_close_timeout=CHORE_TIMEOUT,
+                heartbeat_timeout=HEARTBEAT_TIMEOUT,
+                retry_policy=CHORE_RETRIES,
+                summary=chore.replace("_", " "),
+            )
+        except ActivityError as error:
+            if is_cancelled_exception(error):
+                raise
+            self._report.failed[chore.value] = one_line(str(error.cause or error))
+            return False
+        if not progress.count:
+            return False
+        counts = self._report.repaired if progress.is_repair else self._report.collected
+        counts[chore.value] = counts.get(chore.value, 0) + progress.count
+        return progress.has_more
