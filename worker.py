@@ -44,6 +44,7 @@ async def run_worker(settings: Settings) -> None:
                 if settings.temporal.sandbox
                 else UnsandboxedWorkflowRunner()
             ),
+            max_cached_workflows=settings.temporal.cached_workflows,
             max_concurrent_local_activities=settings.database.pool_size,
             sticky_queue_schedule_to_start_timeout=STICKY_TIMEOUT,
             graceful_shutdown_timeout=SHUTDOWN_GRACE,

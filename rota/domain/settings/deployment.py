@@ -59,6 +59,7 @@ class TemporalSettings(Section):
     ui_url: str | None = None
     port: Port = 7233
     ui_port: Port = 8233
+    cached_workflows: Annotated[int, Field(ge=10, le=1_000_000)] = 1000
     sandbox: bool = False
 
     @field_validator("address")
