@@ -1,6 +1,7 @@
 """The least that a rotation could cost: a timer, a signal and two empty local activities a cycle.
 
-As a program it is the worker, and prints the id of each workflow that wants its signal.
+As a program it is the worker. It prints the id of each workflow that wants its signal, and an
+empty line for each signal that was applied.
 """
 
 import sys
@@ -18,7 +19,7 @@ async def offer() -> None:
 
 @activity.defn
 async def settle() -> None:
-    pass
+    print(flush=True)
 
 
 @workflow.defn

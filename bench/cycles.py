@@ -28,6 +28,7 @@ from tests.support.waiting import until
 WAIT_MS = 2000
 # A result that waits longer than the cadence to be applied needs no timer, which would make the
 # cycle cheaper than the bare one. So the backlog is kept on the fleet's side, as in real use.
+# Both sides obey this. A result that came at once would find its workflow still in the cache.
 MAX_UNAPPLIED_RESULTS = 24
 CYCLES_PER_RUN = 5
 FLEET_SLOTS = 4
@@ -64,17 +65,27 @@ async def run_bare(temporal, options):
     )
     meter = Meter(options.workflows, {"temporal": temporal.child.process.pid, "worker": worker.pid})
 
-    async def signal(workflow_id):
-        await client.start_workflow("Bare", id=workflow_id, start_signal="result", **start)
-        meter.count += 1
+    offered, room = asyncio.Queue(), asyncio.Semaphore(MAX_UNAPPLIED_RESULTS)
 
-    async def answer_offers():
-        async with asyncio.TaskGroup() as signals:
-            async for line in worker.stdout:
-                signals.create_task(signal(line.decode().strip()))
+    async def follow_worker():
+        async for line in worker.stdout:
+            if workflow_id := line.decode().strip():
+                offered.put_nowait(workflow_id)
+            else:
+                room.release()
+
+    async def slot():
+        while True:
+            await room.acquire()
+            await client.start_workflow(
+                "Bare", id=await offered.get(), start_signal="result", **start
+            )
+            meter.count += 1
 
     try:
-        async with in_background(answer_offers()):
+        async with in_background(
+            run_together(follow_worker(), *(slot() for _ in range(FLEET_SLOTS)))
+        ):
             for number in range(options.workflows):
                 await client.start_workflow("Bare", id=f"{queue}-{number}", **start)
             return await meter.measure()
@@ -125,28 +136,23 @@ async def run_rota(temporal, postgres, options):
 
 
 async def actions_per_render(temporal, urls):
-    """What Temporal Cloud would bill, counted in the histories of whole runs."""
-    client, runs = await Client.connect(temporal.address), []
+    """What Temporal Cloud would bill, counted in the histories, the first start included."""
+    client, runs, whole = await Client.connect(temporal.address), [], []
     for url in urls:
-        runs += (await runs_of(client.get_workflow_handle(f"rotation:{url}"), client))[:-1]
-    signals = events_of(runs, "WORKFLOW_EXECUTION_SIGNALED")
-    tasks_with_activities = sum(
-        len(
-            {
-                marker.marker_recorded_event_attributes.workflow_task_completed_event_id
-                for marker in events_of([run], "MARKER_RECORDED")
-            }
-        )
-        for run in runs
-    )
-    actions = (
-        len(runs) + len(signals) + len(events_of(runs, "TIMER_STARTED")) + tasks_with_activities
-    )
-    renders = signal_names(runs).count("result")
-    timers = len(events_of(runs, "TIMER_FIRED"))
+        found = await runs_of(client.get_workflow_handle(f"rotation:{url}"), client)
+        runs += found
+        whole += found[:-1]
+    tasks_with_activities = {
+        (index, marker.marker_recorded_event_attributes.workflow_task_completed_event_id)
+        for index, run in enumerate(runs)
+        for marker in events_of([run], "MARKER_RECORDED")
+    }
+    signals, timers = signal_names(runs), len(events_of(runs, "TIMER_STARTED"))
+    actions = len(runs) + len(signals) + timers + len(tasks_with_activities)
+    renders = signals.count("result")
     return (
         f"per render: {actions / renders:.1f} Temporal actions, {timers / renders:.2f} timers; "
-        f"{renders / len(runs):.1f} renders per run"
+        f"{signal_names(whole).count('result') / len(whole):.1f} renders per run"
     )
 
 

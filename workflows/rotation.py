@@ -30,7 +30,7 @@ with workflow.unsafe.imports_passed_through():
     from workflows.labels import current_details, status_of, timer_summary
 
 # About five renders. A sleeping workflow is replayed whenever it wakes, so a short run is cheaper.
-EVENTS_PER_RUN = 55
+EVENTS_PER_RUN = 56
 ACTIVITY_TIMEOUT = timedelta(seconds=30)
 # One quick retry covers a dropped connection. Longer waits are timers, which free the task slot.
 ACTIVITY_RETRIES = RetryPolicy(initial_interval=timedelta(milliseconds=50), maximum_attempts=2)
@@ -54,12 +54,13 @@ class Rotation:
     async def run(self, *arguments: Any) -> str:
         await self._advance(settle=True)
         while self._step.phase or self._inbox.has_news:
+            await self._wait()
             if self._is_time_for_a_new_run():
-                # Nothing is awaited from here on, so no signal can slip past the carried ones.
+                # The new run begins with the settle that is now due. Nothing is awaited from here
+                # on, so no signal can slip past the carried ones.
                 workflow.continue_as_new(
                     RotationStart(self._url, self._inbox.requests, self._failures)
                 )
-            await self._wait()
             await self._advance(settle=self._inbox.has_news or self._failures > 0)
         return self._step.reason
 
@@ -78,7 +79,7 @@ class Rotation:
             await workflow.wait_condition(
                 lambda: self._inbox.has_news,
                 timeout=timedelta(milliseconds=delay_ms) if delay_ms else None,
-                timeout_summary=timer_summary(self._step),
+                timeout_summary=timer_summary(self._step) if delay_ms else None,
             )
 
     async def _advance(self, *, settle: bool) -> None:
@@ -101,7 +102,6 @@ class Rotation:
             RotationStart(self._url, requests),
             start_to_close_timeout=ACTIVITY_TIMEOUT,
             retry_policy=ACTIVITY_RETRIES,
-            summary="apply results and requests",
         )
         self._inbox.discard(requests)
         return step
@@ -112,7 +112,6 @@ class Rotation:
             self._url,
             start_to_close_timeout=ACTIVITY_TIMEOUT,
             retry_policy=ACTIVITY_RETRIES,
-            summary="offer the job to the renderers",
         )
 
     def _is_time_for_a_new_run(self) -> bool:

@@ -14,7 +14,9 @@ def storable(text: str) -> str:
 
 def one_line(text: str, max_chars: int = 200) -> str:
     """A short line with no control characters, for a log, a terminal or a summary."""
-    printable = "".join(char if char.isprintable() else " " for char in text[: max_chars * 4])
+    printable = text[: max_chars * 4]
+    if not printable.isprintable():
+        printable = "".join(char if char.isprintable() else " " for char in printable)
     line = " ".join(printable.split())
     return line if len(line) <= max_chars else line[: max_chars - 1] + "…"
 

@@ -1,6 +1,7 @@
 """How a Rota process runs and ends. A role is a coroutine that works until it is cancelled."""
 
 import asyncio
+import gc
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
@@ -15,6 +16,8 @@ from rota.process.logs import configure_logs
 
 Work = Coroutine[Any, Any, None]
 
+GC_ALLOCATIONS = 20_000
+
 log = structlog.get_logger()
 
 
@@ -24,6 +27,10 @@ def run_role(name: str, role: Callable[[Settings], Work], settings: Settings) ->
     configure_logs(name)
     for warning in settings.warnings():
         log.warning("config_warning", warning=warning)
+    # The imported libraries live for ever. Left in the collector's sight, they are walked again
+    # and again, in pauses of tens of milliseconds.
+    gc.freeze()
+    gc.set_threshold(GC_ALLOCATIONS)
     uvloop.run(until_signalled(role(settings)))
 
 
