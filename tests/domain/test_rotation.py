@@ -6,7 +6,6 @@ from rota.domain.freshness import serve_status
 from rota.domain.records import Target, UrlState
 from rota.domain.rotation.admission import ensure_job, first_job, retire, stable_hash
 from rota.domain.rotation.fence import fence
-from rota.domain.rotation.requests import file_ask, file_change
 from rota.domain.rotation.retries import backoff_wait
 from rota.domain.rotation.waits import next_step, offer_due_jobs
 from tests.support.rules import (
@@ -19,14 +18,6 @@ from tests.support.rules import (
     settings_with,
     span,
 )
-
-
-def change(rotation):
-    rotation.state = file_change(rotation.state, "change", rotation.settings, rotation.now)
-
-
-def ask(rotation):
-    rotation.state = file_ask(rotation.state, "ask", rotation.settings, rotation.now)
 
 
 def status(rotation, device="desktop"):
@@ -115,7 +106,9 @@ def test_backoff_waits(cadence, listed, changed, factor, waits):
         assert found == span(wait), strikes
 
 
-@pytest.mark.parametrize(("request_", "served"), [(change, "stale"), (ask, "hit")])
+@pytest.mark.parametrize(
+    ("request_", "served"), [(Rotation.change, "stale"), (Rotation.ask, "hit")]
+)
 def test_a_request_makes_the_job_due_and_only_a_change_stops_the_page(request_, served):
     rotation = Rotation()
     rotation.render(GOOD, GOOD)
@@ -133,7 +126,7 @@ def test_a_request_makes_the_job_due_and_only_a_change_stops_the_page(request_, 
 def test_a_request_does_not_shorten_the_fast_lane():
     rotation = Rotation()
     rotation.render(UNAVAILABLE)
-    change(rotation)
+    rotation.change()
     assert rotation.job.wake_at == NOON + span("10m")
 
 
@@ -141,7 +134,7 @@ def test_a_change_during_a_render_supersedes_it():
     rotation = Rotation()
     rotation.claim()
     rotation.wait("1s")
-    change(rotation)
+    rotation.change()
     assert rotation.post(GOOD, GOOD).startswith("superseded")
     assert (rotation.state.pages, rotation.state.target.strikes) == ({}, 0)
     assert rotation.job.wake_at <= rotation.now
@@ -150,10 +143,10 @@ def test_a_change_during_a_render_supersedes_it():
 
 def test_a_second_change_during_a_render_leaves_its_pages_wrong_and_the_job_urgent():
     rotation = Rotation()
-    change(rotation)
+    rotation.change()
     rotation.claim()
     rotation.wait("1s")
-    change(rotation)
+    rotation.change()
     rotation.post(GOOD, GOOD)
     assert (status(rotation), rotation.job.urgent_at) == ("stale", rotation.now)
     assert rotation.job.wake_at <= rotation.now
@@ -163,7 +156,7 @@ def test_an_ask_during_a_render_keeps_its_pages_and_the_job_due():
     rotation = Rotation()
     rotation.claim()
     rotation.wait("1s")
-    ask(rotation)
+    rotation.ask()
     rotation.post(GOOD, GOOD)
     assert (status(rotation), rotation.job.urgent_at) == ("hit", rotation.now)
     assert rotation.job.wake_at <= rotation.now
@@ -172,7 +165,7 @@ def test_an_ask_during_a_render_keeps_its_pages_and_the_job_due():
 def test_retirement_keeps_only_the_latest_change():
     rotation = Rotation()
     rotation.render(GOOD, GOOD)
-    change(rotation)
+    rotation.change()
     retired = retire(rotation.state)
     assert retired == UrlState(URL, last_change_at=rotation.now)
     assert next_step(retired, rotation.now).phase is None

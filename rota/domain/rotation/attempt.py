@@ -8,6 +8,7 @@ from rota.domain.records import Job, Phase, UrlState
 from rota.domain.rotation.admission import retire
 from rota.domain.rotation.waits import start_wait
 from rota.domain.settings import Settings
+from rota.domain.urls import locate
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +54,17 @@ class Attempt:
         return self.wait(job, Phase.CADENCE, self.now, f"{summary}, but {why} meanwhile: still due")
 
     def retire(self, summary: str, *handovers: Event) -> Decision:
-        return Decision(retire(self.state), summary, handovers)
+        """A job that was requested after the render began lives on as a one-off."""
+        state = retire(self.state)
+        if locate(state.url, self.settings).refusal:
+            return Decision(state, summary, handovers)
+        for job in filter(self._was_requested_meanwhile, self.state.jobs.values()):
+            if self.job and job.id == self.job.id:
+                job = start_wait(self.job, Phase.CADENCE, self.now, summary)
+            state = state.with_job(replace(job, listed=False))
+        if state.jobs:
+            summary += ", but asked for meanwhile: a one-off follows"
+        return Decision(state, summary, handovers)
 
     def hand_over(self, url: str, kind: EventKind, *variants: StagedVariant) -> Event:
         result = self.result.model_copy(update={"variants": variants})

@@ -20,5 +20,5 @@ def compare_counts(
     streak = expected["streak"] + 1 if expected and short else 0
     # A shortfall that lasts is how the page now is.
     if not streak or streak >= rotation.rebaseline_after:
-        return Expectation(counts=dict(learned), streak=0), short
+        return Expectation(counts=dict(learned), streak=0), []
     return Expectation(counts=old, streak=streak), short

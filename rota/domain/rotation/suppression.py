@@ -16,7 +16,7 @@ _MAX_CANONICAL_CHARS = 2048
 
 
 def verdict_reason(variant: StagedVariant) -> str:
-    if variant.reason in ("http-error", None) and variant.status_code in _GONE_STATUSES:
+    if variant.reason == "http-error" and variant.status_code in _GONE_STATUSES:
         return GONE
     return one_line(variant.reason or "non-indexable", 64)
 
@@ -42,7 +42,7 @@ def suppress(attempt: Attempt, variant: StagedVariant, summary: str) -> Decision
     state = replace(state, target=target, pages={})
     job = attempt.job
     if job is None or job.device:
-        state = state.without_job(job) if job else state
+        state = attempt.with_state(state).finish(summary).state if job else state
         job = state.job or first_job(target, attempt.settings, now, spread=False)
         if job.granted_at:
             return Decision(state, summary)  # The render under way will decide the schedule.

@@ -1,0 +1,126 @@
+import pytest
+
+from rota.domain.events import EventKind
+from rota.domain.records import Target, UrlState
+from rota.domain.rotation.apply import apply_event
+from tests.support.rules import GOOD, OTHER, UNAVAILABLE, URL, Rotation, redirected, span
+
+ROUTES = [
+    {"match": "prefix", "path": "/cart", "mode": "passthrough"},
+    {"match": "prefix", "path": "/p/"},
+]
+
+
+@pytest.mark.parametrize(
+    ("variant", "strike", "handed_over"),
+    [
+        (redirected(401), "failure", []),
+        (redirected(503, isIndexable=False), "failure", []),
+        (redirected(301, None), "failure", []),
+        (redirected(301, f"{URL}?utm_source=x"), "failure", []),
+        (redirected(301, "https://shop.example/cart", isIndexable=False), "redirect", []),
+        (redirected(302, isIndexable=False), None, ["verdict"]),
+        (redirected(302, "https://other.example/p/2", isIndexable=False), None, []),
+        (redirected(302), "redirect", []),
+        (redirected(307), "redirect", []),
+        (redirected(200), "redirect", []),
+        (redirected(301), None, ["move"]),
+        (redirected(308), None, ["move"]),
+        (redirected(301, "https://other.example/p/2"), None, []),
+        (redirected(301, OTHER + "x" * 2048), None, []),
+    ],
+)
+def test_what_a_redirect_does_to_each_side(variant, strike, handed_over):
+    rotation = Rotation(routes=ROUTES)
+    rotation.render(variant, variant)
+    target = rotation.state.target
+    assert (target and (target.strike_kind, target.strikes)) == (strike and (strike, 1))
+    assert [event.kind for event in rotation.decision.handovers] == handed_over
+
+
+def test_a_move_admits_its_destination_as_an_ask_with_the_same_interval():
+    rotation = Rotation(Target(URL, render_interval=span("2h")))
+    rotation.render(redirected(301))
+    (move,) = rotation.decision.handovers
+    state = apply_event(UrlState(OTHER), move, rotation.settings, rotation.now).state
+    assert (state.target.render_interval, state.job.urgent_at) == (span("2h"), rotation.now)
+    known = UrlState(OTHER, Target(OTHER))
+    assert apply_event(known, move, rotation.settings, rotation.now).state == known
+
+
+def test_a_strike_keeps_the_pages_and_the_change_mark_and_waits_a_cadence():
+    rotation = Rotation()
+    rotation.render(GOOD, GOOD)
+    pages, marked_at = rotation.state.pages, rotation.now
+    rotation.change()
+    rotation.ask()
+    rotation.render(redirected(302))
+    job = rotation.job
+    assert (rotation.state.pages, job.changed_at, job.urgent_at) == (pages, marked_at, None)
+    assert job.wake_at == rotation.now + span("24h")
+
+
+def test_the_fourth_redirect_in_a_row_retires():
+    rotation = Rotation()
+    for strikes in (1, 2, 3):
+        rotation.render(redirected(302))
+        assert rotation.state.target.strikes == strikes
+    rotation.render(redirected(302))
+    assert rotation.state == UrlState(URL)
+
+
+def test_a_script_redirect_hands_over_its_pages_and_drops_the_failed_device():
+    rotation = Rotation()
+    rotation.render({**GOOD, "redirectedTo": OTHER}, UNAVAILABLE)
+    (refile,) = rotation.decision.handovers
+    state = apply_event(UrlState(OTHER), refile, rotation.settings, rotation.now).state
+    assert rotation.state == UrlState(URL)
+    assert (list(state.pages), state.target, state.jobs) == (["desktop"], None, {})
+
+
+def test_a_script_redirect_off_the_site_loses_only_its_body():
+    rotation = Rotation()
+    rotation.render({**GOOD, "redirectedTo": "https://other.example/"}, GOOD)
+    assert (list(rotation.state.pages), rotation.state.target.strikes) == (["mobile"], 0)
+
+
+def refile(rotation, *variants):
+    rotation.wait("1h")
+    return rotation.receive(EventKind.REFILE, *variants, began=rotation.now)
+
+
+@pytest.mark.parametrize(("variants", "due_in"), [([GOOD, GOOD], "24h"), ([GOOD], "23h")])
+def test_a_refile_puts_off_its_destination_until_the_first_page_expires(variants, due_in):
+    rotation = Rotation()
+    rotation.render(GOOD, GOOD)
+    refile(rotation, *variants)
+    assert rotation.job.wake_at == rotation.now + span(due_in)
+
+
+def test_a_refile_does_not_put_off_a_device_that_has_no_page():
+    rotation = Rotation()
+    due_at = rotation.job.due_at
+    refile(rotation, GOOD)
+    assert rotation.job.wake_at == due_at
+
+
+@pytest.mark.parametrize("step", [Rotation.change, Rotation.ask, Rotation.claim])
+def test_a_refile_of_one_device_leaves_a_requested_or_leased_job_alone(step):
+    rotation = Rotation()
+    rotation.render(GOOD, GOOD)
+    step(rotation)
+    job = rotation.job
+    refile(rotation, GOOD)
+    assert (rotation.job, rotation.state.pages["desktop"].granted_at) == (job, rotation.now)
+
+
+@pytest.mark.parametrize("kind", [EventKind.REFILE, EventKind.VERDICT])
+@pytest.mark.parametrize("news", [Rotation.change, lambda rotation: rotation.render(GOOD, GOOD)])
+def test_a_handover_from_before_a_change_or_a_render_is_ignored(kind, news):
+    rotation = Rotation()
+    began = rotation.now
+    rotation.wait("1s")
+    news(rotation)
+    before = rotation.state
+    rotation.receive(kind, GOOD, GOOD, began=began)
+    assert rotation.state == before
