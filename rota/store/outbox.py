@@ -18,6 +18,7 @@ _PRIORITIES = {EventKind.RESULT: 0, EventKind.ADMISSION: 2}
 _DEFAULT_PRIORITY = 1
 
 _INSERT = insert(outbox)
+_INSERT_AND_NOTIFY = _INSERT.returning(func.pg_notify(Channel.OUTBOX.value, bindparam("kinds")))
 _is_pending = (outbox.c.url == bindparam("of_url")) & outbox.c.parked_at.is_(None)
 _TAKE_PENDING = delete(outbox).where(_is_pending).returning(outbox)
 _TAKE_ONE = _TAKE_PENDING.where(outbox.c.id == bindparam("only_id"))
@@ -86,8 +87,12 @@ async def add_events(
         }
         for event in events
     ]
-    await connection.execute(_INSERT, rows)
-    await notify(connection, Channel.OUTBOX, ",".join(sorted({event.kind for event in events})))
+    kinds = ",".join(sorted({event.kind for event in events}))
+    if len(rows) == 1:  # As for every result, where a round trip is worth saving.
+        await connection.execute(_INSERT_AND_NOTIFY, {**rows[0], "kinds": kinds})
+    else:
+        await connection.execute(_INSERT, rows)
+        await notify(connection, Channel.OUTBOX, kinds)
 
 
 async def pending_ids(connection: AsyncConnection, url: str) -> list[int]:
