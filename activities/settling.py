@@ -12,8 +12,9 @@ from rota.domain.errors import OutageError
 from rota.domain.events import Decision, Event, EventKind
 from rota.domain.messages import NextStep, OutsideRequest
 from rota.domain.records import TargetState, UrlState
-from rota.domain.rotation.admission import ensure_job, retire
+from rota.domain.rotation.admission import ensure_job
 from rota.domain.rotation.apply import apply_event
+from rota.domain.rotation.attempt import Attempt
 from rota.domain.rotation.requests import file_ask, file_change, request_summary
 from rota.domain.rotation.waits import next_step, offer_due_jobs
 from rota.domain.settings import Settings
@@ -104,9 +105,9 @@ async def _decide(
     created = None if state.target else decision.state.target
     is_new_verdict = created and created.state is TargetState.SUPPRESSED
     if is_new_verdict and not await take_discovery_place(connection, settings.serve):
-        return Decision(
-            retire(state), f"{event.summary}: not indexable, and no room to remember it"
-        )
+        assert event.result is not None
+        attempt = Attempt(state, state.jobs.get(event.result.job_id), event.result, settings, now)
+        return attempt.retire(f"{event.summary}: not indexable, and no room to remember it")
     return decision
 
 
