@@ -93,6 +93,11 @@ class Settings(Section):
                 "rotation.demand_slice is above the fastest ladder step, "
                 "so one visit counts for several windows"
             )
+        if any(
+            page.prune_css and not page.strip_scripts
+            for page in (self.renderer, *self.renderer.overrides)
+        ):
+            found.append("renderer.prune_css does nothing without strip_scripts")
         if self.serve.ingress_mode != "prefix":
             found.append(
                 f"serve.ingress_mode {self.serve.ingress_mode} is not supported; "
