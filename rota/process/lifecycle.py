@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import structlog
 
@@ -14,6 +14,7 @@ from rota.domain.errors import RotaError
 from rota.domain.settings import Settings
 from rota.process.logs import configure_logs
 
+Result = TypeVar("Result")
 Work = Coroutine[Any, Any, None]
 
 GC_ALLOCATIONS = 20_000
@@ -51,8 +52,8 @@ async def until_signalled(work: Work) -> bool:
     return True
 
 
-async def run_together(*work: Work) -> None:
-    """Run until one part ends, then cancel the others. Its failure is raised as it is."""
+async def run_together(*work: Coroutine[Any, Any, Result]) -> Result:
+    """Run until one part ends, and cancel the others. Returns or raises what the first did."""
     tasks = [asyncio.create_task(part) for part in work]
     try:
         finished, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -60,8 +61,7 @@ async def run_together(*work: Work) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    for task in finished:
-        task.result()
+    return next(task for task in tasks if task in finished).result()
 
 
 @asynccontextmanager

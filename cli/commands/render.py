@@ -1,0 +1,93 @@
+"""`rota render`: one render, with no stack and no config."""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cli.commands.stack import PANEL
+from cli.options import Config, Json
+from cli.output import error_console, print_json
+from rota.domain.errors import BadInputError, RotaError
+from rota.domain.fleet.wire import Variant
+from rota.domain.settings import Settings
+from rota.domain.text import one_line
+from rota.domain.urls import BadUrlError, locate
+from rota.process.config import load_settings
+from rota.process.logs import configure_logs
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=PANEL)
+def render(
+    url: str,
+    device: Annotated[str, typer.Option(help="desktop, mobile or tablet.")] = "desktop",
+    screenshot: Annotated[
+        Path | None, typer.Option(help="Also save the page as a PNG file.")
+    ] = None,
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Print the HTML that a crawler would get. Exits 1, saying why, if it would get none."""
+    from renderer.engine import Engine
+    from renderer.request import PageRequest
+    from renderer.visit import Rendered
+
+    settings = load_settings(config)
+    try:
+        location = locate(url, settings)
+    except BadUrlError as error:
+        raise BadInputError(f"{one_line(url)} is rejected: {error}") from None
+    if device.lower() not in settings.urls.devices:
+        raise typer.BadParameter(
+            f"must be one of {', '.join(settings.urls.devices)}", param_hint="--device"
+        )
+    settings = _for_one_render(settings, location.parsed.host, location.allowed, bool(screenshot))
+    configure_logs("render")
+
+    async def run() -> Rendered:
+        async with Engine(settings) as engine:
+            return await engine.render(
+                PageRequest(location.url, device.lower(), screenshot=screenshot)
+            )
+
+    try:
+        variant, html = asyncio.run(run())
+    except OSError as error:
+        raise RotaError(
+            f"cannot write {error.filename}: {error.strerror}; check the path"
+        ) from None
+    if as_json:
+        print_json({**variant.to_wire(), "html": html})
+    elif html is not None:
+        sys.stdout.buffer.write(html.encode(errors="replace") + b"\n")
+    if html is None:
+        raise RotaError(_why_no_page(variant))
+    if variant.redirected_to:
+        error_console.print(f"A script moved the page to {one_line(variant.redirected_to)}.")
+
+
+def _for_one_render(
+    settings: Settings, host: str, is_allowed: bool, shows_images: bool
+) -> Settings:
+    changed: dict[str, object] = {}
+    if not is_allowed:
+        # The host is allowed by being named, but the configured site's token is not for it.
+        changed["domains"] = (*settings.domains, host)
+        changed["auth"] = settings.auth.model_copy(update={"bypass_token": None})
+    if shows_images and "block_types" not in settings.renderer.model_fields_set:
+        changed["renderer"] = settings.renderer.model_copy(update={"block_types": ("media",)})
+    return settings.model_copy(update=changed)
+
+
+def _why_no_page(variant: Variant) -> str:
+    if variant.error:
+        return f"the render failed: {one_line(variant.error.message)} ({variant.error.code})"
+    if variant.redirected_to:
+        to = one_line(variant.redirected_to)
+        return f"the page redirects ({variant.status_code}) to {to}; render that URL instead"
+    why = f"{variant.reason}, status {variant.status_code}"
+    return f"the page is not indexable ({why}), so Rota would not cache it"

@@ -1,0 +1,74 @@
+"""The Chrome DevTools Protocol over a pipe.
+
+Spoken directly, because Playwright's driver nearly doubles the CPU that a small page costs.
+"""
+
+import asyncio
+import itertools
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from renderer.errors import BrowserError, ProtocolError
+
+MAX_MESSAGE_BYTES = 256 * 1024 * 1024
+
+Message = dict[str, Any]
+EventHandler = Callable[[str, Message], None]
+
+
+class Connection:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+        self._ids = itertools.count(1)
+        self._awaited: dict[int, asyncio.Future[Message]] = {}
+        self.handlers: dict[str, EventHandler] = {}
+        """By session id."""
+        self.reading = asyncio.create_task(self._read())
+
+    async def call(self, method: str, session: str | None = None, /, **params: Any) -> Message:
+        if self.reading.done():
+            raise browser_gone()
+        call_id = self.send(method, session, **params)
+        self._awaited[call_id] = asyncio.get_running_loop().create_future()
+        try:
+            answer = await self._awaited[call_id]
+        finally:
+            del self._awaited[call_id]
+        if "error" in answer:
+            raise ProtocolError(f"{method}: {answer['error'].get('message')}")
+        return dict(answer["result"])
+
+    def send(self, method: str, session: str | None = None, /, **params: Any) -> int:
+        """For a command whose answer does not matter. Commands run in the order sent."""
+        message: Message = {"id": next(self._ids), "method": method, "params": params}
+        if session:
+            message["sessionId"] = session
+        if not (self.reading.done() or self._writer.is_closing()):
+            self._writer.write(json.dumps(message).encode() + b"\0")
+        return int(message["id"])
+
+    async def _read(self) -> None:
+        try:
+            with suppress(asyncio.IncompleteReadError, asyncio.LimitOverrunError, OSError):
+                while True:
+                    raw = await self._reader.readuntil(b"\0")
+                    self._dispatch(json.loads(raw[:-1].decode(errors="replace")))
+        finally:
+            for answer in self._awaited.values():
+                if not answer.done():
+                    answer.set_exception(browser_gone())
+
+    def _dispatch(self, message: Message) -> None:
+        if "id" in message:
+            answer = self._awaited.get(message["id"])
+            if answer and not answer.done():
+                answer.set_result(message)
+        elif handler := self.handlers.get(message.get("sessionId", "")):
+            handler(message["method"], message.get("params", {}))
+
+
+def browser_gone() -> BrowserError:
+    return BrowserError("BROWSER_CRASHED", "the browser crashed or was killed")

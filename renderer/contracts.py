@@ -1,0 +1,114 @@
+"""Waits for what a site says that its finished pages have: contracts, and `wait_for` rules."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from renderer.scripts import load
+from renderer.tab import Tab
+from renderer.traffic import Traffic
+from rota.domain.fleet.wire import Readiness, Shortfall
+from rota.domain.settings.readiness import Clause, Contract, WaitFor
+from rota.domain.times import to_ms
+
+CHECK_INTERVAL_S = 0.04
+
+
+@dataclass(frozen=True)
+class Measure:
+    clause: Clause
+    count: int
+    holds: bool
+
+
+class ContractWatch:
+    def __init__(self, tab: Tab, traffic: Traffic, contract: Contract) -> None:
+        self.exit = "observed" if contract.mode == "report" else None
+        self._tab = tab
+        self._traffic = traffic
+        self._contract = contract
+        self._clock = asyncio.get_running_loop().time
+        self._began = self._clock()
+        self._first_satisfied_ms: int | None = None
+        self._required: list[Measure] = []
+        self._observed: list[Measure] = []
+
+    async def wait(self) -> None:
+        """Sets `exit`. Anything but `stopped` leaves the page to the ordinary rule."""
+        contract, started = self._contract, self._clock()
+        ever_held: set[str] = set()
+        while self.exit is None:
+            quiet_ms = await self.measure()
+            ever_held |= {measure.clause.name for measure in self._required if measure.holds}
+            unmet = {measure.clause.name for measure in self._required if not measure.holds}
+            is_idle = self._traffic.patience_left_s <= 0 and quiet_ms >= to_ms(contract.unmet_grace)
+            if not unmet and quiet_ms >= to_ms(contract.quiet):
+                self.exit = "stopped"
+            elif unmet and is_idle and not unmet & ever_held:
+                self.exit = "valve"
+            elif self._clock() - started >= contract.timeout.total_seconds():
+                self.exit = "deadline"
+            else:
+                await asyncio.sleep(CHECK_INTERVAL_S)
+
+    async def measure(self) -> float:
+        """Returns how long the DOM has been quiet, in ms."""
+        required, clauses = (
+            len(self._contract.require),
+            (*self._contract.require, *self._contract.observe),
+        )
+        sent = [clause.model_dump(mode="json") for clause in clauses]
+        found = await self._tab.evaluate(load("probe"), {"clauses": sent})
+        measures = [self._judge(*pair) for pair in zip(clauses, found["clauses"], strict=True)]
+        self._required = list(filter(None, measures[:required]))
+        self._observed = list(filter(None, measures[required:]))
+        if self._first_satisfied_ms is None and all(measure.holds for measure in self._required):
+            self._first_satisfied_ms = round((self._clock() - self._began) * 1000)
+        return float(found["quietMs"])
+
+    def report(self) -> Readiness:
+        unmet = [measure for measure in self._required if not measure.holds]
+        return Readiness(
+            contract=self._contract.name,
+            satisfied=not unmet and self._first_satisfied_ms is not None,
+            unmet=[measure.clause.name for measure in unmet],
+            shortfalls=[
+                Shortfall(
+                    name=measure.clause.name, expected=measure.clause.min_count, got=measure.count
+                )
+                for measure in unmet
+                if measure.count < measure.clause.min_count
+            ],
+            first_satisfied_ms=self._first_satisfied_ms,
+            learned={measure.clause.name: measure.count for measure in self._observed},
+            exit=self.exit,
+        )
+
+    def _judge(self, clause: Clause, found: dict[str, Any]) -> Measure | None:
+        if found.get("isSkipped"):
+            return None
+        if pattern := clause.responded or clause.text_matches:
+            texts = self._traffic.finished_urls if clause.responded else found.get("texts") or ()
+            count = sum(1 for text in texts if pattern.search(text))
+            return Measure(
+                clause,
+                count,
+                count >= clause.min_count and bool(clause.responded or found["holds"]),
+            )
+        return Measure(clause, found["count"], found["holds"])
+
+
+async def wait_for_selectors(tab: Tab, rules: Sequence[WaitFor], limit_s: float) -> None:
+    """Gives up quietly at the limit: a page may rightly lack what most of its kind have."""
+    deadline = asyncio.get_running_loop().time() + limit_s
+    while rules and asyncio.get_running_loop().time() < deadline:
+        rule = rules[0]
+        asked = {
+            "clauses": [{"selector": rule.selector, "min_count": rule.min_count}],
+            "scrollTo": [rule.scroll_to or rule.selector],
+        }
+        if (await tab.evaluate(load("probe"), asked))["clauses"][0]["holds"]:
+            rules = rules[1:]
+        else:
+            await asyncio.sleep(CHECK_INTERVAL_S)

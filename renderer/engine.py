@@ -1,0 +1,157 @@
+"""Renders pages. Whatever a page or the browser does, the answer is a variant, in time."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from typing import NoReturn, Self
+
+import structlog
+from platformdirs import user_cache_path
+
+from renderer.browser import Browser
+from renderer.chromium import find_chromium, install_command
+from renderer.errors import BrowserError, PageError, RenderFailureError
+from renderer.guard import Guard
+from renderer.pool import BrowserPool
+from renderer.request import PageRequest
+from renderer.resource_cache import ResourceCache
+from renderer.scripts import load
+from renderer.tab import DocumentReplacedError, Tab, open_tab
+from renderer.visit import Rendered, Visit
+from rota.domain.devices import profile_of
+from rota.domain.errors import RotaError
+from rota.domain.fleet.wire import Outcome, RenderError, Variant
+from rota.domain.settings import Settings
+from rota.domain.urls import parse_url
+from rota.process.lifecycle import run_together
+
+# Kept back from the time limit, to find out why a render ran out of time.
+DIAGNOSIS_S = 0.5
+HEALTH_LIMIT_S = 10
+MEMORY_CHECK_INTERVAL_S = 0.5
+
+_MEBIBYTE = 1024 * 1024
+
+log = structlog.get_logger()
+
+
+class Engine:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        renderer = settings.renderer
+        self.chromium = find_chromium(renderer.chromium)
+        folder = renderer.cache_dir or user_cache_path("rota") / "resources"
+        self._cache = (
+            ResourceCache(folder, renderer.cache_mib * _MEBIBYTE) if renderer.cache_mib else None
+        )
+
+    async def __aenter__(self) -> Self:
+        renderer = self._settings.renderer
+        async with AsyncExitStack() as running:
+            guard = await running.enter_async_context(
+                Guard(self._settings.domains, renderer.allow_hosts)
+            )
+            self.pool = BrowserPool(self.chromium, guard.chromium_flags)
+            running.push_async_callback(self.pool.close)
+            try:
+                async with self.pool.browser():
+                    self._running = running.pop_all()
+            except BrowserError as error:
+                raise RotaError(
+                    f"{self.chromium} did not start: {error}; run `{install_command()}`"
+                ) from None
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._running.aclose()
+
+    async def render(self, request: PageRequest) -> Rendered:
+        """The variant, and its HTML if any is to be sent."""
+        clock = asyncio.get_running_loop().time
+        started = clock()
+        try:
+            async with self.pool.browser() as browser:
+                variant, html = await self._render_in(browser, request)
+        except BrowserError as error:
+            variant, html = failed_variant(error), None
+        spent_ms = round((clock() - started) * 1000)
+        return variant.model_copy(
+            update={"device_type": request.device, "render_time": spent_ms}
+        ), html
+
+    async def is_healthy(self) -> bool:
+        """Opens a page and runs a script in it. A browser that cannot is replaced."""
+        with suppress(BrowserError):
+            async with self.pool.browser() as browser:
+                with suppress(RenderFailureError, TimeoutError):
+                    async with (
+                        asyncio.timeout(HEALTH_LIMIT_S),
+                        open_tab(browser.connection, profile_of("desktop")) as tab,
+                    ):
+                        return bool(await tab.evaluate(load("address")) == "about:blank")
+                self.pool.retire(browser)
+        return False
+
+    async def _render_in(self, browser: Browser, request: PageRequest) -> Rendered:
+        page = self._settings.renderer.for_page(parse_url(request.url).path, request.device)
+        limit_s = page.time_limit.total_seconds()
+        diagnosis_s = min(DIAGNOSIS_S, limit_s / 4)
+        deadline = asyncio.get_running_loop().time() + limit_s - diagnosis_s
+        tab = visit = None
+        async with AsyncExitStack() as opened:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    tab = await opened.enter_async_context(
+                        open_tab(browser.connection, profile_of(request.device))
+                    )
+                    visit = Visit(tab, request, self._cache, self._settings, deadline)
+                    return await run_together(
+                        visit.stopped_early(), tab.watch(), visit.run(), self._watch_memory(browser)
+                    )
+            except TimeoutError:
+                failure = await _why_too_slow(browser, tab, visit, diagnosis_s / 3)
+                self.pool.retire(browser)
+            except RenderFailureError as error:
+                failure = error
+                if error.retryable:
+                    self.pool.retire(browser)
+            except OSError:
+                raise
+            except Exception as error:  # A page can make our scripts return anything.
+                log.exception("render_failed", url=request.url)
+                failure = PageError("INTERNAL", f"{type(error).__name__}: {error}")
+        is_navigating = visit is not None and not visit.navigation.is_parsed
+        return failed_variant(failure, "navigation" if is_navigating else None), None
+
+    async def _watch_memory(self, browser: Browser) -> NoReturn:
+        while True:
+            await asyncio.sleep(MEMORY_CHECK_INTERVAL_S)
+            browser.kill_pages_over(self._settings.renderer.page_memory_mib * _MEBIBYTE)
+
+
+def failed_variant(failure: RenderFailureError, phase: str | None = None) -> Variant:
+    error = RenderError(
+        name=type(failure).__name__,
+        message=str(failure),
+        code=failure.code,
+        retryable=failure.retryable,
+        phase=phase,
+    )
+    return Variant(outcome=Outcome.ERROR, reason="error", error=error)
+
+
+async def _why_too_slow(
+    browser: Browser, tab: Tab | None, visit: Visit | None, patience_s: float
+) -> RenderFailureError:
+    if tab is None or visit is None or not await browser.answers(patience_s):
+        return BrowserError("BROWSER_HUNG", "the browser stopped answering")
+    if visit.navigation.status is None:
+        return PageError("TIMEOUT", "the origin did not answer within the time limit")
+    try:
+        with suppress(DocumentReplacedError, RenderFailureError):
+            await asyncio.wait_for(tab.evaluate(load("address")), patience_s)
+    except TimeoutError:
+        if not (visit.navigation.is_parsed and visit.navigation.is_under_way):
+            return PageError("SCRIPT_HUNG", "a script of the page ran until the time limit")
+    return visit.settling.obstacle or PageError(
+        "TIMEOUT", "the page was still loading at the time limit"
+    )

@@ -1,0 +1,176 @@
+"""Decides each request of a page: blocked, answered from the cache, or sent with our headers."""
+
+import asyncio
+from base64 import b64decode, b64encode
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from typing import Any
+
+from renderer.cdp import Message
+from renderer.errors import BrowserError
+from renderer.navigation import Navigation
+from renderer.request import PageRequest
+from renderer.resource_cache import MAX_ENTRY_BYTES, Resource, ResourceCache
+from renderer.tab import Tab
+from rota.domain.devices import MARKER_HEADER
+from rota.domain.resource_caching import is_shareable_request, shared_lifetime_s
+from rota.domain.settings import Settings
+from rota.domain.settings.renderer import PageSettings
+from rota.domain.site_requests import site_headers
+from rota.domain.urls import BadUrlError, parse_url
+
+_CACHED_TYPES = ("script", "stylesheet")
+_CORS_TYPES = ("xhr", "fetch", "eventsource")
+# The cache holds a body as it was decoded.
+_NOT_REPLAYED = ("content-encoding", "content-length", "transfer-encoding", "connection")
+_BLANK_GIF = Resource(
+    {"content-type": "image/gif", "access-control-allow-origin": "*"},
+    b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"),
+)
+
+
+class Interception:
+    def __init__(
+        self,
+        tab: Tab,
+        request: PageRequest,
+        navigation: Navigation,
+        cache: ResourceCache | None,
+        page: PageSettings,
+        settings: Settings,
+    ) -> None:
+        self._tab = tab
+        self._request = request
+        self._origin = parse_url(request.url).origin
+        self._navigation = navigation
+        self._cache = cache
+        self._page = page
+        self._settings = settings
+        self._tasks: set[asyncio.Task[None]] = set()
+        tab.on("Fetch.requestPaused", self._on_paused)
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def _on_paused(self, paused: Message) -> None:
+        kind = paused["resourceType"].lower()
+        is_main = kind == "document" and paused.get("frameId") == self._tab.frame_id
+        if "responseStatusCode" in paused or "responseErrorReason" in paused:
+            self._on_response(paused, is_main)
+        else:
+            self._on_request(paused, kind, is_main)
+
+    def _on_request(self, paused: Message, kind: str, is_main: bool) -> None:
+        url = paused["request"]["url"]
+        sent = {name.lower(): value for name, value in paused["request"]["headers"].items()}
+        try:
+            origin = parse_url(url).origin
+        except BadUrlError:
+            self._block(paused)
+            return
+        headers = self._with_our_headers(sent, origin, kind, is_main)
+        if is_main:
+            if self._navigation.may_request(url):
+                self._continue(paused, headers=_listed(headers), interceptResponse=True)
+            else:
+                self._block(paused)
+        elif kind == "image" and self._page.stub_images:
+            self._fulfil(paused, _BLANK_GIF)
+        elif kind in self._page.block_types or self._page.blocks_url(url):
+            self._block(paused)
+        elif kind in _CACHED_TYPES and is_shareable_request(paused["request"]["method"], sent):
+            self._spawn(self._try_cache(paused, headers))
+        else:
+            self._continue(paused, **({} if headers == sent else {"headers": _listed(headers)}))
+
+    def _with_our_headers(
+        self, sent: dict[str, str], origin: str, kind: str, is_main: bool
+    ) -> dict[str, str]:
+        """Decided for each hop: Chromium does not carry them over a redirect."""
+        ours = site_headers(origin, self._settings)
+        if origin == self._origin:
+            navigation_only = {**self._page.headers, **self._request.headers} if is_main else {}
+            return sent | {name.lower(): value for name, value in navigation_only.items()} | ours
+        # A new header on a CORS request needs a preflight, which the site may refuse. The
+        # User-Agent still carries its marker.
+        if ours and kind not in _CORS_TYPES and "origin" not in sent:
+            return sent | {MARKER_HEADER: ours[MARKER_HEADER]}
+        return sent
+
+    def _on_response(self, paused: Message, is_main: bool) -> None:
+        status, headers = (
+            paused.get("responseStatusCode"),
+            _joined(paused.get("responseHeaders", ())),
+        )
+        if (
+            status
+            and is_main
+            and not self._navigation.may_load(paused["request"]["url"], status, headers)
+        ):
+            self._block(paused)
+        elif status and not is_main and (lifetime_s := shared_lifetime_s(status, headers)):
+            self._spawn(self._keep(paused, headers, lifetime_s))
+        else:
+            self._continue(paused)
+
+    async def _try_cache(self, paused: Message, headers: dict[str, str]) -> None:
+        cache = self._cache
+        if cache and (cached := await asyncio.to_thread(cache.get, _cache_key(paused))):
+            self._fulfil(paused, cached)
+        else:
+            self._continue(paused, headers=_listed(headers), interceptResponse=bool(self._cache))
+
+    async def _keep(self, paused: Message, headers: dict[str, str], lifetime_s: float) -> None:
+        length = headers.get("content-length", "")
+        if self._cache and not (length.isdigit() and int(length) > MAX_ENTRY_BYTES):
+            with suppress(BrowserError):
+                got = await self._tab.call("Fetch.getResponseBody", requestId=paused["requestId"])
+                body = b64decode(got["body"]) if got["base64Encoded"] else got["body"].encode()
+                kept = {name: value for name, value in headers.items() if name not in _NOT_REPLAYED}
+                await asyncio.to_thread(
+                    self._cache.put, _cache_key(paused), Resource(kept, body), lifetime_s
+                )
+        self._continue(paused)
+
+    def _continue(self, paused: Message, **overrides: Any) -> None:
+        self._tab.send("Fetch.continueRequest", requestId=paused["requestId"], **overrides)
+
+    def _block(self, paused: Message) -> None:
+        self._tab.send(
+            "Fetch.failRequest", requestId=paused["requestId"], errorReason="BlockedByClient"
+        )
+
+    def _fulfil(self, paused: Message, resource: Resource) -> None:
+        self._tab.send(
+            "Fetch.fulfillRequest",
+            requestId=paused["requestId"],
+            responseCode=200,
+            responseHeaders=_listed(resource.headers),
+            body=b64encode(resource.body).decode(),
+        )
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+def _cache_key(paused: Message) -> str:
+    return f"{paused['request']['headers'].get('Origin', '')} {paused['request']['url']}"
+
+
+def _listed(headers: Mapping[str, str]) -> list[dict[str, str]]:
+    return [
+        {"name": name, "value": value}
+        for name, joined in headers.items()
+        for value in joined.split("\n")
+    ]
+
+
+def _joined(listed: list[dict[str, str]]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for header in listed:
+        name, value = header["name"].lower(), header["value"]
+        headers[name] = f"{headers[name]}\n{value}" if name in headers else value
+    return headers

@@ -1,0 +1,72 @@
+"""Scripts and stylesheets on disk, shared by all renders. A fault of the disk is only a miss."""
+
+import hashlib
+import json
+import os
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+MAX_ENTRY_BYTES = 20 * 1024 * 1024
+# Room is made in one go, so that a full cache is not scanned on every write.
+FULL_SHARE_AFTER_TRIM = 0.8
+
+
+@dataclass(frozen=True)
+class Resource:
+    headers: dict[str, str]
+    body: bytes
+
+
+class ResourceCache:
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self._folder = folder
+        self._max_bytes = max_bytes
+        self._size: int | None = None
+
+    def get(self, key: str) -> Resource | None:
+        file = self._file(key)
+        try:
+            head, _, body = file.read_bytes().partition(b"\n")
+            expires_at, headers = json.loads(head)
+            if time.time() >= expires_at:
+                return None
+            os.utime(file)
+        except (OSError, ValueError):
+            return None
+        return Resource(headers, body)
+
+    def put(self, key: str, resource: Resource, lifetime_s: float) -> None:
+        if len(resource.body) > min(MAX_ENTRY_BYTES, self._max_bytes):
+            return
+        head = json.dumps([time.time() + lifetime_s, resource.headers]).encode()
+        with suppress(OSError):
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft = self._folder / uuid.uuid4().hex
+            written = draft.write_bytes(head + b"\n" + resource.body)
+            draft.replace(self._file(key))
+            if self._size is None or self._size + written > self._max_bytes:
+                self._trim()
+            else:
+                self._size += written
+
+    def _trim(self) -> None:
+        """Drop the least recently used. Other renderers may share the folder, so it is counted."""
+        entries = sorted(
+            (stat.st_mtime, stat.st_size, file)
+            for file in self._folder.iterdir()
+            if (stat := file.stat())
+        )
+        size = sum(entry[1] for entry in entries)
+        goal = size if size <= self._max_bytes else self._max_bytes * FULL_SHARE_AFTER_TRIM
+        for _, file_size, file in entries:
+            if size <= goal:
+                break
+            file.unlink(missing_ok=True)
+            size -= file_size
+        self._size = size
+
+    def _file(self, key: str) -> Path:
+        return self._folder / hashlib.sha256(key.encode(errors="replace")).hexdigest()

@@ -1,0 +1,37 @@
+"""Whether a script or stylesheet may be shared between renders, and for how long."""
+
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+
+MAX_LIFETIME_S = 30 * 86_400
+
+_NEVER_SHARED = ("no-store", "no-cache", "private")
+_HARMLESS_VARY = {"", "accept-encoding", "origin"}
+
+
+def is_shareable_request(method: str, headers: Mapping[str, str]) -> bool:
+    return method == "GET" and not headers.keys() & {"cookie", "authorization", "range"}
+
+
+def shared_lifetime_s(status: int, headers: Mapping[str, str]) -> float:
+    """Only what the origin states. A guessed lifetime could render a page with an old script."""
+    directives = dict(
+        part.strip().replace('"', "").partition("=")[::2]
+        for part in headers.get("cache-control", "").lower().replace("\n", ",").split(",")
+    )
+    varies = {
+        name.strip() for name in headers.get("vary", "").lower().replace("\n", ",").split(",")
+    }
+    if status != 200 or "set-cookie" in headers or varies - _HARMLESS_VARY:
+        return 0
+    if directives.keys() & _NEVER_SHARED:
+        return 0
+    try:
+        if "max-age" in directives:
+            lifetime: float = int(directives["max-age"])
+        else:
+            expires, date = (parsedate_to_datetime(headers[name]) for name in ("expires", "date"))
+            lifetime = (expires - date).total_seconds()
+        return max(0, min(lifetime - int(headers.get("age", 0)), MAX_LIFETIME_S))
+    except (KeyError, TypeError, ValueError):
+        return 0
