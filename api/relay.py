@@ -17,6 +17,8 @@ BATCH_SIZE = 32
 RESERVED_FOR = CALL_TIMEOUT + timedelta(seconds=2)
 # Picks up postponed rows, and covers for a lost notification.
 IDLE_WAIT_S = 1
+# Under a stream of results, this gathers them into fewer and fuller batches.
+BATCH_GAP_S = 0.05
 FIRST_RETRY_WAIT = timedelta(milliseconds=250)
 MAX_RETRY_WAIT = timedelta(seconds=10)
 
@@ -42,6 +44,7 @@ class Relay:
                 self._is_stalled = True
                 await asyncio.sleep(IDLE_WAIT_S)
                 continue
+            await asyncio.sleep(BATCH_GAP_S)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), IDLE_WAIT_S)
 

@@ -25,7 +25,7 @@ from tests.support.histories import events_of, runs_of, signal_names
 from tests.support.ports import new_port
 from tests.support.waiting import until
 
-WAIT_MS = 2000
+WAIT_MS = 3000
 # A result that waits longer than the cadence to be applied needs no timer, which would make the
 # cycle cheaper than the bare one. So the backlog is kept on the fleet's side, as in real use.
 # Both sides obey this. A result that came at once would find its workflow still in the cache.
@@ -173,6 +173,6 @@ async def main(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workflows", type=int, default=200)
-    parser.add_argument("--cache", type=int, default=50, help="below --workflows, wakes are cold")
+    parser.add_argument("--workflows", type=int, default=300)
+    parser.add_argument("--cache", type=int, default=150, help="below --workflows, wakes are cold")
     asyncio.run(main(parser.parse_args()))

@@ -10,6 +10,8 @@ from rota.store.notifications import Channel, Listener
 MAX_WAITING_CLAIMS = 1000
 # An expired lease, a hold-back's end or a drained backlog sends no notification.
 LOOK_AGAIN_S = 0.5
+# Under a stream of offers, this gathers them into fewer and fuller claims.
+LOOK_GAP_S = 0.1
 
 
 class WaitingRoom:
@@ -68,6 +70,7 @@ class WaitingRoom:
                 break
             if jobs := await claim():
                 return jobs
+            await asyncio.sleep(min(left_s, LOOK_GAP_S))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), min(left_s, LOOK_AGAIN_S))
         return []

@@ -10,9 +10,9 @@ from rota.domain.records import Job
 from rota.domain.rotation.leases import grant
 from rota.domain.rotation.score import best_first
 from rota.domain.settings.rotation import RotationSettings
-from rota.store.database import Database, read_clock
+from rota.store.database import CLOCK, Database
 from rota.store.jobs import save_jobs
-from rota.store.locks import Lock, take_lock
+from rota.store.locks import Lock
 from rota.store.pauses import PAUSE_SCOPES
 from rota.store.rows import from_row, is_any_of
 from rota.store.tables import jobs, outbox
@@ -23,7 +23,11 @@ _unapplied = (
     .limit(bindparam("max_unapplied", type_=Integer))
     .subquery()
 )
-_OBSTACLES = select(PAUSE_SCOPES, select(func.count()).select_from(_unapplied).scalar_subquery())
+_TAKE_TURN = select(
+    func.pg_advisory_xact_lock(int(Lock.CLAIM), 0),
+    PAUSE_SCOPES,
+    select(func.count()).select_from(_unapplied).scalar_subquery(),
+)
 
 # Hops along the index from one score class to the next, and takes the longest due of each. So the
 # cost follows the number of classes, not of jobs.
@@ -43,9 +47,9 @@ _HEADS = text("""
         ORDER BY due_at, id LIMIT :limit
     ) AS head
 """)
-# PostgreSQL tests the condition again on a row that it had to wait for.
+# PostgreSQL tests the condition, and reads the clock, again on a row that it had to wait for.
 _LOCK_CLAIMABLE = (
-    select(jobs)
+    select(jobs, CLOCK.label("now"))
     .where(is_any_of(jobs.c.id, "ids"), jobs.c.claimable_at <= func.clock_timestamp())
     .order_by(jobs.c.id)
     .with_for_update()
@@ -59,9 +63,8 @@ async def claim_jobs(
     async with database.transaction() as connection:
         # Claims take turns. With SKIP LOCKED instead, rivals lock each other's candidates and
         # come back empty while jobs wait.
-        await take_lock(connection, Lock.CLAIM)
         room = rotation.max_unapplied_results
-        scopes, unapplied = (await connection.execute(_OBSTACLES, {"max_unapplied": room})).one()
+        _, scopes, unapplied = (await connection.execute(_TAKE_TURN, {"max_unapplied": room})).one()
         limit = min(limit, room - unapplied)
         if limit <= 0 or pause_of(hostname, scopes or {}).paused:
             return []
@@ -75,7 +78,7 @@ async def _grant_best(
         ids = [head.id for head in best_first(heads, rotation, heads[0].now)[:limit]]
         # If late results or retirements took them all in between, look again.
         if rows := (await connection.execute(_LOCK_CLAIMABLE, {"ids": ids})).all():
-            now = await read_clock(connection)
+            now = max(row.now for row in rows)
             granted = [grant(from_row(Job, row), worker_id, uuid4(), rotation, now) for row in rows]
             await save_jobs(connection, granted)
             return best_first(granted, rotation, now)

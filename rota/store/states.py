@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import cache
 from typing import Any
 
-from sqlalchemy import Table, bindparam, func, select
+from sqlalchemy import Executable, FromClause, Table, bindparam, func, select
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -18,26 +19,37 @@ from rota.store.rows import delete_rows, from_row, is_any_of, to_row, upsert_row
 from rota.store.tables import changes, jobs, pages, targets, visits
 from rota.store.visits import RECORDED_SINCE, forget_visits
 
-_TARGETS = select(targets).where(is_any_of(targets.c.url, "urls")).order_by(targets.c.url)
-_JOBS = select(jobs).where(is_any_of(jobs.c.url, "urls")).order_by(jobs.c.id)
-# Admissions and claims take no URL lock, so the rows that they write are locked as well.
-_LOCKED = (_TARGETS.with_for_update(), _JOBS.with_for_update())
 
-_wanted = (
-    func.unnest(bindparam("urls", type_=ARRAY(tables.Url))).table_valued("url").render_derived()
-)
-_PAGES_AND_CLOCK = select(
-    _wanted.c.url.label("wanted"),
-    CLOCK.label("now"),
-    changes.c.last_change_at,
-    visits.c.slices,
-    RECORDED_SINCE,
-    pages,
-).select_from(
-    _wanted.outerjoin(changes, changes.c.url == _wanted.c.url)
-    .outerjoin(visits, visits.c.url == _wanted.c.url)
-    .outerjoin(pages, pages.c.url == _wanted.c.url)
-)
+@cache
+def _queries(*, is_single: bool, locked: bool) -> tuple[Executable, Executable, Executable]:
+    """One URL has statements of its own, because PostgreSQL plans those for a list every time."""
+    wanted: FromClause
+    if is_single:
+        url = bindparam("urls", type_=tables.Url)
+        wanted = select(url.label("url")).subquery()
+        matches = [targets.c.url == url, jobs.c.url == url]
+    else:
+        urls = bindparam("urls", type_=ARRAY(tables.Url))
+        wanted = func.unnest(urls).table_valued("url").render_derived()
+        matches = [is_any_of(targets.c.url, "urls"), is_any_of(jobs.c.url, "urls")]
+    of_targets = select(targets).where(matches[0]).order_by(targets.c.url)
+    of_jobs = select(jobs).where(matches[1]).order_by(jobs.c.id)
+    if locked:
+        # Admissions and claims take no URL lock, so the rows that they write are locked as well.
+        of_targets, of_jobs = of_targets.with_for_update(), of_jobs.with_for_update()
+    of_the_rest = select(
+        wanted.c.url.label("wanted"),
+        CLOCK.label("now"),
+        changes.c.last_change_at,
+        visits.c.slices,
+        RECORDED_SINCE,
+        pages,
+    ).select_from(
+        wanted.outerjoin(changes, changes.c.url == wanted.c.url)
+        .outerjoin(visits, visits.c.url == wanted.c.url)
+        .outerjoin(pages, pages.c.url == wanted.c.url)
+    )
+    return of_targets, of_jobs, of_the_rest
 
 
 async def lock_states(
@@ -68,8 +80,8 @@ async def read_state(connection: AsyncConnection, url: str) -> tuple[UrlState, d
 async def _load(
     connection: AsyncConnection, urls: Sequence[str], *, locked: bool
 ) -> tuple[list[UrlState], datetime]:
-    wanted = {"urls": list(urls)}
-    targets_query, jobs_query = _LOCKED if locked else (_TARGETS, _JOBS)
+    wanted = {"urls": urls[0] if len(urls) == 1 else list(urls)}
+    targets_query, jobs_query, rest_query = _queries(is_single=len(urls) == 1, locked=locked)
     target_of = {
         row.url: from_row(Target, row) for row in await connection.execute(targets_query, wanted)
     }
@@ -77,7 +89,7 @@ async def _load(
     for row in await connection.execute(jobs_query, wanted):
         jobs_of[row.url][row.id] = from_row(Job, row)
     pages_of: dict[str, dict[str, Page]] = {url: {} for url in urls}
-    rows = (await connection.execute(_PAGES_AND_CLOCK, wanted)).all()
+    rows = (await connection.execute(rest_query, wanted)).all()
     for row in rows:
         if row.device is not None:
             pages_of[row.wanted][row.device] = from_row(Page, row)
