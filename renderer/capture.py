@@ -1,0 +1,139 @@
+"""What a finished page yields: its verdict, its facts and its HTML."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from renderer.errors import ScriptError
+from renderer.scripts import load
+from renderer.snapshot import Evaluate, take_snapshot
+from rota.domain import structured_data
+from rota.domain.fleet.wire import Outcome, PageFacts, Variant
+from rota.domain.meta_tags import Declared, declared_by
+from rota.domain.settings import Settings
+from rota.domain.settings.renderer import PageSettings
+from rota.domain.structured_data import fact_text
+from rota.domain.urls import MAX_RAW_URL_CHARS, BadUrlError, locate
+from rota.domain.verdicts import Verdict, verdict_of
+
+__all__ = ["Evaluate", "Landing", "capture", "has_verdict", "posted_headers"]
+
+MAX_JSON_LD_CHARS = 2_000_000
+HTML_CONTENT_TYPE = "text/html; charset=utf-8"
+POSTED_HEADERS = (
+    "etag",
+    "last-modified",
+    "link",
+    "x-robots-tag",
+    "retry-after",
+    "cache-control",
+    "content-type",
+    "vary",
+)
+
+
+@dataclass(frozen=True)
+class Landing:
+    """Where a navigation ended."""
+
+    url: str
+    """The job's canonical URL."""
+    final_url: str
+    """Where the page is now, not canonicalised."""
+    status: int
+    headers: Mapping[str, str]
+    """Names are lower-case, and repeats are joined by a newline."""
+    is_listed: bool
+
+
+def posted_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: headers[name] for name in POSTED_HEADERS if name in headers}
+
+
+async def capture(
+    evaluate: Evaluate, landing: Landing, page: PageSettings, settings: Settings
+) -> tuple[Variant, str | None]:
+    """The variant, and the HTML if any is to be sent."""
+    fields: dict[str, Any] = {
+        "status_code": landing.status,
+        "headers": posted_headers(landing.headers),
+    }
+    try:
+        location = locate(landing.final_url, settings)
+    except BadUrlError:
+        return _redirected(fields, landing.final_url), None
+    has_moved = location.url != landing.url
+    if has_moved and not location.allowed:
+        return _redirected(fields, landing.final_url), None
+
+    tags = await _read_tags(evaluate, landing)
+    declared, verdict = _judge(tags, landing, page, settings)
+    fields |= {"status_code": declared.status, "meta_headers": declared.headers}
+    if declared.redirect:
+        return _redirected(fields, declared.redirect), None
+
+    fields |= {
+        "redirected_to": landing.final_url if has_moved else None,
+        "is_indexable": verdict is None,
+        "declared_canonical": verdict.declared_canonical if verdict else None,
+    }
+    if verdict and not (landing.is_listed and declared.status == 200):
+        outcome = Outcome.REDIRECTED if has_moved else Outcome.NON_INDEXABLE
+        return Variant(**fields, outcome=outcome, reason=verdict.reason), None
+
+    fields |= await _read_facts(evaluate, tags["canonical"])
+    fields["headers"]["content-type"] = HTML_CONTENT_TYPE
+    snapshot = await take_snapshot(evaluate, page)
+    variant = Variant(**fields, outcome=Outcome.RENDERED, fingerprint=snapshot.fingerprint)
+    return variant, snapshot.html
+
+
+async def has_verdict(
+    evaluate: Evaluate, landing: Landing, page: PageSettings, settings: Settings
+) -> bool:
+    """Whether the page, as it is now, is not indexable or declares a redirect."""
+    _, verdict = _judge(await _read_tags(evaluate, landing), landing, page, settings)
+    return verdict is not None
+
+
+def _redirected(fields: dict[str, Any], url: str) -> Variant:
+    return Variant(**fields, outcome=Outcome.REDIRECTED, reason="redirect", redirected_to=url)
+
+
+async def _read_tags(evaluate: Evaluate, landing: Landing) -> dict[str, Any]:
+    tags: dict[str, Any] = await evaluate(load("read_tags"), landing.final_url, MAX_RAW_URL_CHARS)
+    return tags
+
+
+def _judge(
+    tags: dict[str, Any], landing: Landing, page: PageSettings, settings: Settings
+) -> tuple[Declared, Verdict | None]:
+    declared = declared_by(tags["statuses"], tags["headers"], landing.final_url, landing.status)
+    robots_headers = (sent.get("x-robots-tag", "") for sent in (landing.headers, declared.headers))
+    return declared, verdict_of(
+        landing.final_url,
+        declared.status,
+        [*tags["robots"], *robots_headers],
+        tags["canonical"],
+        settings,
+        strict_canonical=page.strict_canonical,
+    )
+
+
+async def _read_facts(evaluate: Evaluate, canonical: str | None) -> dict[str, Any]:
+    try:
+        found = await evaluate(
+            load("read_facts"), structured_data.MAX_FACT_CHARS, MAX_JSON_LD_CHARS
+        )
+    except ScriptError:
+        return {}  # The HTML is worth having without them.
+    nodes = structured_data.nodes_in(found["jsonLd"])
+    facts = PageFacts(
+        canonical=fact_text(canonical),
+        title=fact_text(found["title"]),
+        meta_description=fact_text(found["description"]),
+        h1=fact_text(found["h1"]),
+        breadcrumbs=structured_data.breadcrumbs(nodes),
+        product=structured_data.first_product(nodes),
+    )
+    return {"page_facts": facts, "structured_offers": structured_data.structured_offers(nodes)}
