@@ -12,7 +12,7 @@
   const styles = [];
   const copyOf = (node) => {
     const copy = importNode.call(inert, node, true);
-    if (node.nodeType !== Node.ELEMENT_NODE) return copy;
+    if (node.nodeType !== inert.ELEMENT_NODE) return copy;
     const originals = document.createTreeWalker(node, NodeFilter.SHOW_ELEMENT);
     const twins = inert.createTreeWalker(copy, NodeFilter.SHOW_ELEMENT);
     for (let live = node, twin = copy; live; live = originals.nextNode(), twin = twins.nextNode()) {

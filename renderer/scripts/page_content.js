@@ -9,7 +9,7 @@
     return walker.currentNode;
   };
   for (let node = walker.nextNode(); node; ) {
-    const isText = node.nodeType === Node.TEXT_NODE;
+    const isText = node.nodeType === inert.TEXT_NODE;
     if (!isText && isUnseen(node)) {
       node = skipChildren();
       continue;

@@ -14,5 +14,5 @@
       }
     }
   }
-  return Array.from(urls);
+  return [...urls];
 };

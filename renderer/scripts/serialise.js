@@ -1,5 +1,5 @@
 // The copy as HTML that parses back to the same page, once it is sent as UTF-8.
-({ root, all }) => {
+({ inert, root, all }) => {
   for (const meta of all("meta")) {
     if (/^prerender-(status-code|header)$/i.test(meta.getAttribute("name"))) meta.remove();
     if (meta.hasAttribute("charset")) meta.setAttribute("charset", "utf-8");
@@ -13,7 +13,7 @@
     const text = element.textContent;
     const safe = text.replace(pattern, replacement);
     // Trusted Types refuses a string as a script's `textContent`, but not a text node.
-    if (safe !== text) element.replaceChildren(new Text(safe));
+    if (safe !== text) element.replaceChildren(inert.createTextNode(safe));
   };
   for (const style of all("style")) escapeIn(style, /<\/(?=style)/gi, "<\\/");
   for (const script of all("script")) {

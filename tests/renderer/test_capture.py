@@ -100,3 +100,9 @@ async def test_html_over_the_limit_is_an_error(render_page, site):
     got = await render_page(site.serve("/a", page(body=grow)))
     assert (got.variant.outcome, got.variant.error.code) == ("error", "HTML_TOO_LARGE")
     assert not got.html
+
+
+async def test_a_verdict_ends_the_wait_for_an_unlisted_page(render_page, site):
+    never_ready = meta("robots", "noindex") + "<script>window.prerenderReady = false</script>"
+    got = await render_page(site.serve("/a", page(never_ready)), skip_non_indexable=True)
+    assert got.variant.reason == "noindex"

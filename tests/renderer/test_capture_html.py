@@ -82,6 +82,7 @@ async def test_components_share_css_and_never_see_the_copy(html_of):
     html = await html_of("""<x-a></x-a><x-a></x-a><script>
       const sheet = new CSSStyleSheet(); sheet.replaceSync("h2 { color: teal }");
       let made = 0;
+      function Node() {}  // A page may take the name of a built-in.
       customElements.define("x-a", class extends HTMLElement {
         constructor() {
           super();
