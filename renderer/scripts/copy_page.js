@@ -24,7 +24,9 @@
   };
 
   const root = copyOf(document.documentElement);
-  inert.replaceChild(root, inert.documentElement);
+  // Not `replaceChild`: the polyfill's inserts first, and a document cannot hold two elements.
+  inert.removeChild(inert.documentElement);
+  inert.appendChild(root);
 
   // Unlike `querySelectorAll`, this looks inside templates, which are serialised too.
   const all = (selector, within = root) => [

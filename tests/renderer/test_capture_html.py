@@ -142,8 +142,8 @@ async def test_a_legacy_encoding_becomes_utf_8(render_page, site, tag):
 
 async def test_optional_element_steps(html_of):
     html = await html_of(
-        """<body data-v=1><img src=blank.gif data-src=/a.png><img data-src=/ads/1.png><aside></aside>
-        <img src=/ads/2.png><a href=/ads/3 data-v=2>ad</a>""",
+        """<body data-v=1><img src=blank.gif data-src=/a.png><img data-src=/ads/1.png>
+        <aside></aside><img src=/ads/2.png><a href=/ads/3 data-v=2>ad</a>""",
         lazy_images=True,
         remove_blocked=True,
         block_urls=[r"re:(?i)/ADS/\d"],
@@ -159,7 +159,7 @@ async def test_optional_element_steps(html_of):
 
 async def test_css_is_minified_and_pruned(html_of):
     markup = """<style>/* note */ p:hover::after { content: "a ; b" }  .gone { top: 0px }
-      @media print { .gone > p { top: 0px }  details[open] { top: 1px } } .plain { top: 2px }</style>
+      @media print { .gone > p { top: 0px } details[open] { top: 1px } } .plain { top: 2px }</style>
       <style>.lossy { margin: var(--m); margin-top: 0 }</style>
       <p></p><details></details><noscript><b class=plain></b></noscript>"""
     assert re.findall("<style>(.*?)</style>", await html_of(markup, prune_css=True)) == [
@@ -168,3 +168,16 @@ async def test_css_is_minified_and_pruned(html_of):
     ]
     html = await html_of(markup, minify_css=True, prune_css=True, strip_scripts=False)
     assert '<style>p:hover::after{content:"a ; b"}.gone{top:0px}' in html
+
+
+async def test_the_real_dom_is_copied_under_a_shadow_dom_polyfill(html_of):
+    """The script imitates the patches of the webcomponents.js polyfill."""
+    html = await html_of("""<p>flat</p><script>
+      window.ShadyDOM = {inUse: true};
+      Document.prototype.__shady_native_importNode = Document.prototype.importNode;
+      Document.prototype.importNode = () => document.createElement("html");
+      Node.prototype.replaceChild = function (added, old) {
+        this.insertBefore(added, old);
+        this.removeChild(old);
+      }</script>""")
+    assert text_of(html) == "flat"
