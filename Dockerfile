@@ -10,8 +10,7 @@ RUN uv sync --locked --no-dev --no-editable
 
 FROM python:3.13-slim-bookworm
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends \
-        chromium-headless-shell fonts-liberation libatomic1 tini \
+    && apt-get install -y --no-install-recommends chromium-headless-shell fonts-liberation tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home rota
 COPY --from=build /opt/rota /opt/rota

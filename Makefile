@@ -9,7 +9,7 @@ demo: setup
 	$(BIN)/rota demo $(ARGS)
 
 test: setup lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 lint: .venv/.synced
 	$(BIN)/ruff check

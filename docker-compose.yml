@@ -66,6 +66,14 @@ services:
     environment:
       <<: *fleet-settings
       ROTA_RENDERER__BRIDGE_URL: http://api:9926
+      ROTA_RENDERER__HEALTH_PORT: "9929"
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request; urllib.request.urlopen("http://127.0.0.1:9929/healthz")
+      interval: 30s
     depends_on:
       api:
         condition: service_healthy

@@ -7,6 +7,7 @@ import pytest
 from cli.stack.binaries import installed
 from tests.support.client import ADMIN_TOKEN, FLEET_PASSWORD
 from tests.support.commands import REPOSITORY
+from tests.support.ports import new_port
 from tests.support.servers import embedded_settings
 from tests.support.waiting import until
 
@@ -37,6 +38,7 @@ async def test_the_roles_run_with_the_commands_and_variables_of_the_compose_file
         "temporal:7233": temporal.address,
         "http://api:9926": client.control,
         "0.0.0.0": "127.0.0.1",
+        "9929": str(new_port()),
     }
 
     def start(role):
