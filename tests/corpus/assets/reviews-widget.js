@@ -1,0 +1,1 @@
+api("products/1/reviews").then(showReviews);
