@@ -45,6 +45,7 @@ PAGES = (
     Page("worker", ("Cheapest: Brass lamp", "17984 primes")),
     Page("scroll-observer", REVIEWS),
     Page("scroll-listener", PRODUCTS),
+    Page("scroll-listener-tall", PRODUCTS),
     Page("ready-flag", (*DESK, "Offer ends on Sunday")),
     Page("polling", (*DESK, "7 in stock")),
     Page("clock", (*DESK, "Sale ends in")),
