@@ -1,0 +1,25 @@
+// npm `prerender` with its default timings, and the plugins that its own server.js turns on.
+const prerender = require("prerender");
+
+const [chromeLocation, port, browserDebuggingPort] = process.argv.slice(2);
+const server = prerender({
+  chromeLocation,
+  host: "127.0.0.1",
+  port: Number(port),
+  // Its default, 9222, may belong to another browser.
+  browserDebuggingPort: Number(browserDebuggingPort),
+  extraChromeFlags: [
+    ...(process.getuid() === 0 ? ["--no-sandbox"] : []),
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+  ],
+});
+server.use(prerender.sendPrerenderHeader());
+server.use(prerender.browserForceRestart());
+server.use(prerender.addMetaTags());
+server.use(prerender.removeScriptTags());
+server.use(prerender.httpHeaders());
+server.start();
