@@ -44,6 +44,11 @@ async ({ quietMs, limitMs, mayScroll }) => {
         if (scrollY !== before) await watch.frame();
       }
     }
+    // A page that fits the tall viewport cannot scroll, yet may be waiting to hear that it did.
+    if ((watch.listensToScroll || window.onscroll) && !steps && height() > (watch.scrolledHeight ?? 0)) {
+      document.dispatchEvent(new Event("scroll", { bubbles: true }));
+      steps += 1;
+    }
     watch.scrolledHeight = height();
     return fresh.length > 0 && steps === 0 ? "looked" : steps > 0;
   }
