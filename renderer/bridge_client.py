@@ -4,7 +4,8 @@ import os
 import secrets
 import socket
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import aiohttp
@@ -53,16 +54,28 @@ class BridgeClient:
         await self._session.close()
 
     async def claim(self, limit: int) -> list[GrantedJob]:
-        granted = await self._post(
-            self.url + CLAIM_PATH, json={"limit": limit, "waitMs": MAX_CLAIM_WAIT_MS}
-        )
-        return [GrantedJob.model_validate(job) for job in granted]
+        asked = {"limit": limit, "waitMs": MAX_CLAIM_WAIT_MS}
+        with self._odd_answer_as_outage():
+            granted = await self._post(self.url + CLAIM_PATH, json=asked)
+            return [GrantedJob.model_validate(job) for job in granted]
 
     async def heartbeat(self, job: GrantedJob) -> int:
         """The lease's new `expiresAt`."""
         beat = Heartbeat(id=job.id, lease_token=job.lease_token)
-        answer = await self._post(job.callback_origin + HEARTBEAT_PATH, json=beat.to_wire())
-        return int(answer["expiresAt"])
+        with self._odd_answer_as_outage():
+            answer = await self._post(job.callback_origin + HEARTBEAT_PATH, json=beat.to_wire())
+            return int(answer["expiresAt"])
+
+    @contextmanager
+    def _odd_answer_as_outage(self) -> Iterator[None]:
+        """A proxy in between may say anything, and that must not end the renderer."""
+        try:
+            yield
+        except (BadInputError, KeyError, TypeError, ValueError) as error:
+            raise OutageError(
+                f"{self.url} does not answer as a bridge: {one_line(str(error))}; "
+                "check renderer.bridge_url"
+            ) from error
 
     async def post_result(self, job: GrantedJob, renders: Sequence[tuple[Variant, bytes]]) -> None:
         metadata_size, body = pack_result(job, renders)

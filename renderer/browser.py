@@ -61,16 +61,24 @@ class Browser:
     @classmethod
     async def launch(cls, chromium: Path, flags: Sequence[str]) -> Self:
         profile = Path(mkdtemp(prefix="rota-chromium-"))
-        process = await asyncio.create_subprocess_exec(
-            *("/bin/sh", "-c", _ON_PIPE, "sh", str(profile / "log")),
-            *(str(chromium), *_FLAGS, *flags, f"--user-data-dir={profile}"),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            limit=MAX_MESSAGE_BYTES,
-            start_new_session=True,
-            # Rota's secrets are no business of a process that runs other people's scripts.
-            env={name: value for name, value in os.environ.items() if not name.startswith("ROTA_")},
-        )
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *("/bin/sh", "-c", _ON_PIPE, "sh", str(profile / "log")),
+                *(str(chromium), *_FLAGS, *flags, f"--user-data-dir={profile}"),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                limit=MAX_MESSAGE_BYTES,
+                start_new_session=True,
+                # Rota's secrets are no business of a process that runs other people's scripts.
+                env={
+                    name: value
+                    for name, value in os.environ.items()
+                    if not name.startswith("ROTA_")
+                },
+            )
+        except OSError:
+            shutil.rmtree(profile, ignore_errors=True)
+            raise
         browser = cls(process, profile)
         try:
             if not await browser.answers(START_LIMIT_S):

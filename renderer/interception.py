@@ -46,6 +46,7 @@ class Interception:
         self._cache = cache
         self._page = page
         self._settings = settings
+        self.given_up: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         tab.on("Fetch.requestPaused", self._on_paused)
 
@@ -77,7 +78,7 @@ class Interception:
                 self._block(paused)
         elif kind == "image" and self._page.stub_images:
             self._fulfil(paused, _BLANK_GIF)
-        elif kind in self._page.block_types or self._page.blocks_url(url):
+        elif kind in self._page.block_types or self._page.blocks_url(url) or url in self.given_up:
             self._block(paused)
         elif kind in _CACHED_TYPES and is_shareable_request(paused["request"]["method"], sent):
             self._spawn(self._try_cache(paused, headers))

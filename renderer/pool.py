@@ -72,7 +72,10 @@ class BrowserPool:
                 current.pages_opened >= PAGES_PER_BROWSER or not current.browser.is_alive
             ):
                 self.retire(current.browser)
-            self._current = self._current or _Member(await self._launch())
+            try:
+                self._current = self._current or _Member(await self._launch())
+            except OSError as error:
+                raise BrowserError("BROWSER_NOT_STARTED", str(error)) from error
             return self._current
 
     async def _launch(self) -> Browser:

@@ -48,7 +48,12 @@ class Settling:
             elif not (seen["hasScrolled"] or seen["isHeldBack"]):
                 # With nothing to wait for, a page that looks unfinished may just be like that.
                 given_up_at = min(last_request_at + patience_s, self._deadline - patience_s / 3)
-                if not seen["isUnfinished"] or self._clock() >= given_up_at:
+                if not seen["isUnfinished"]:
+                    return str(seen["url"])
+                if self._clock() >= given_up_at:
+                    if failed := self._traffic.failed_urls:
+                        cause = f"the page stayed unfinished after {one_line(failed[0])} failed"
+                        raise PageError("INCOMPLETE", cause)
                     return str(seen["url"])
 
     async def wait_for_flag(self) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections import Counter
 from contextlib import suppress
+from typing import NamedTuple
 
 from renderer.cdp import Message
 from renderer.navigation import Navigation
@@ -15,7 +16,16 @@ MAX_REPEATS = 3
 MAX_URLS_REMEMBERED = 5000
 
 _NEVER_CONTENT = ("EventSource", "Ping", "Prefetch", "Media", "Manifest", "CSPViolationReport")
+_BLOCKS_PARSING = ("Script", "Stylesheet")
+_CARRIES_CONTENT = ("Script", "XHR", "Fetch")
+_MEANT = ("net::ERR_ABORTED", "net::ERR_BLOCKED_BY_CLIENT")
 _CACHE_BUSTER = re.compile(r"\b1\d{12}\b|\b0\.\d{8,}")
+
+
+class _Open(NamedTuple):
+    started: float
+    url: str
+    kind: str
 
 
 class Traffic:
@@ -24,13 +34,15 @@ class Traffic:
         """Of requests that matter. If it has not moved, none has begun."""
         self.finished_urls: list[str] = []
         self.failed_subresources = 0
+        self.failed_urls: list[str] = []
+        """Scripts and data that never came, which would explain a page that stays blank."""
         self.changed = asyncio.Event()
         self._tab = tab
         self._navigation = navigation
         self._own_prefix = parse_url(navigation.url).origin + "/"
         self._patience_s = patience_s
         self._clock = asyncio.get_running_loop().time
-        self._pending: dict[str, tuple[float, str]] = {}
+        self._pending: dict[str, _Open] = {}
         self._main_request: str | None = None
         self._repeats: Counter[int] = Counter()
         self._path_first_seen: dict[str, float] = {}
@@ -44,7 +56,7 @@ class Traffic:
     @property
     def unanswered(self) -> list[str]:
         """Every open request that matters, also those that have outlasted our patience."""
-        return [url for _, url in self._pending.values()]
+        return [request.url for request in self._pending.values()]
 
     async def wait_until_idle(self) -> None:
         """A request that stays open past the patience is taken to be one that never answers."""
@@ -55,7 +67,7 @@ class Traffic:
 
     @property
     def patience_left_s(self) -> float:
-        ends = (started + self._patience_s for started, _ in self._pending.values())
+        ends = (request.started + self._patience_s for request in self._pending.values())
         return max(ends, default=0) - self._clock()
 
     def _on_request(self, sent: Message) -> None:
@@ -70,24 +82,48 @@ class Traffic:
         # A frame's content is not captured. A worker's script ends out of this page's sight.
         is_ours = sent.get("frameId") == self._tab.frame_id and sent.get("loaderId")
         is_new = "redirectResponse" not in sent and request["url"].startswith("http")
-        if is_ours and is_new and kind not in _NEVER_CONTENT and not self._is_polling(request):
-            self._pending[sent["requestId"]] = (self._clock(), request["url"])
-            self.started_count += 1
+        if not (is_ours and is_new) or kind in _NEVER_CONTENT or self._is_repeat(request):
+            return
+        is_awaited = not self._is_in_long_series(request["url"])
+        started = self._clock() if is_awaited else 0
+        self._pending[sent["requestId"]] = _Open(started, request["url"], str(kind))
+        self.started_count += is_awaited
 
-    def _is_polling(self, request: Message) -> bool:
-        """A repeat, or one more in a long series to one path, as with a cursor."""
+    def _is_repeat(self, request: Message) -> bool:
+        if request.get("hasPostData") and "postData" not in request:
+            return False  # Too large to be shown to us, as a GraphQL query may be.
         same = hash(_CACHE_BUSTER.sub("", request["url"] + request.get("postData", "")))
-        path = request["url"].partition("?")[0]
         self._repeats[same] += 1
+        return self._repeats[same] > MAX_REPEATS
+
+    def _is_in_long_series(self, url: str) -> bool:
+        """Polling with a cursor never repeats a URL, but it keeps to one path."""
+        path = url.partition("?")[0]
         self._path_counts[path] += 1
         series_s = self._clock() - self._path_first_seen.setdefault(path, self._clock())
-        is_long_series = self._path_counts[path] > MAX_REPEATS and series_s > 2 * self._patience_s
-        return self._repeats[same] > MAX_REPEATS or is_long_series
+        return self._path_counts[path] > MAX_REPEATS and series_s > 2 * self._patience_s
+
+    def give_up_on_third_parties(self) -> list[str]:
+        """The other origins' scripts and styles that have been open for twice our patience."""
+        stalled = [
+            request.url
+            for request in self._pending.values()
+            if request.kind in _BLOCKS_PARSING
+            and not request.url.startswith(self._own_prefix)
+            and self._clock() - request.started > 2 * self._patience_s
+        ]
+        self.failed_urls += stalled
+        return stalled
 
     def _on_response(self, received: Message) -> None:
         response = received["response"]
         if response["status"] >= 400 and response["url"].startswith(self._own_prefix):
             self.failed_subresources += 1
+        kind, status = received.get("type"), response["status"]
+        if kind in _CARRIES_CONTENT and (
+            status >= 500 or status == 429 or (status >= 400 and kind == "Script")
+        ):
+            self.failed_urls.append(response["url"])
         # A body that the page never reads, or that never ends, is never reported as finished.
         if response["status"] == 204 or response["mimeType"] == "text/event-stream":
             self._on_end(received)
@@ -96,6 +132,9 @@ class Traffic:
         if ended["requestId"] == self._main_request and "errorText" in ended:
             self._navigation.fail(ended["errorText"])
         if pending := self._pending.pop(ended["requestId"], None):
-            if "errorText" not in ended and len(self.finished_urls) < MAX_URLS_REMEMBERED:
-                self.finished_urls.append(pending[1])
+            if "errorText" not in ended:
+                if len(self.finished_urls) < MAX_URLS_REMEMBERED:
+                    self.finished_urls.append(pending.url)
+            elif pending.kind in _CARRIES_CONTENT and not ended["errorText"].startswith(_MEANT):
+                self.failed_urls.append(pending.url)
             self.changed.set()

@@ -20,6 +20,7 @@ from renderer.traffic import Traffic
 from rota.domain.fleet.wire import Variant
 from rota.domain.settings import Settings
 from rota.domain.urls import parse_url
+from rota.process.lifecycle import run_together
 
 Rendered = tuple[Variant, str | None]
 
@@ -58,6 +59,7 @@ class Visit:
     async def run(self) -> Rendered:
         try:
             await self._navigate()
+            await run_together(self.navigation.wait_for_document(), self._outlast_third_parties())
             while True:
                 await self.navigation.wait_for_document()
                 try:
@@ -82,6 +84,14 @@ class Visit:
         )
         if error := (await tab.call("Page.navigate", url=self._request.url)).get("errorText"):
             self.navigation.fail(error)
+
+    async def _outlast_third_parties(self) -> None:
+        """A script that never answers stops the parser for good, so load again without it."""
+        while True:
+            await asyncio.sleep(self._page.request_patience.total_seconds() / 4)
+            if stalled := self._traffic.give_up_on_third_parties():
+                self._interception.given_up.update(stalled)
+                self._tab.send("Page.reload")
 
     async def _finish(self) -> Rendered:
         navigation, evaluate = self.navigation, self._tab.evaluate

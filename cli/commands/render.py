@@ -13,6 +13,7 @@ from cli.output import error_console, print_json
 from rota.domain.errors import BadInputError, RotaError
 from rota.domain.fleet.wire import Variant
 from rota.domain.settings import Settings
+from rota.domain.settings.renderer import Override
 from rota.domain.text import one_line
 from rota.domain.urls import BadUrlError, locate
 from rota.process.config import load_settings
@@ -73,14 +74,20 @@ def render(
 def _for_one_render(
     settings: Settings, host: str, is_allowed: bool, shows_images: bool
 ) -> Settings:
-    changed: dict[str, object] = {}
-    if not is_allowed:
-        # The host is allowed by being named, but the configured site's token is not for it.
-        changed["domains"] = (*settings.domains, host)
-        changed["auth"] = settings.auth.model_copy(update={"bypass_token": None})
-    if shows_images and "block_types" not in settings.renderer.model_fields_set:
-        changed["renderer"] = settings.renderer.model_copy(update={"block_types": ("media",)})
-    return settings.model_copy(update=changed)
+    renderer = settings.renderer
+    if shows_images and "block_types" not in renderer.model_fields_set:
+        renderer = renderer.model_copy(update={"block_types": ("media",)})
+    if is_allowed:
+        return settings.model_copy(update={"renderer": renderer})
+    # The host is allowed by being named, but the configured site's secrets are not for it.
+    overrides = (*renderer.overrides, Override(headers={}))
+    return settings.model_copy(
+        update={
+            "domains": (*settings.domains, host),
+            "auth": settings.auth.model_copy(update={"bypass_token": None}),
+            "renderer": renderer.model_copy(update={"overrides": overrides}),
+        }
+    )
 
 
 def _why_no_page(variant: Variant) -> str:

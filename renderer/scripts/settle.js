@@ -25,7 +25,11 @@ async ({ quietMs, limitMs, mayScroll }) => {
     if (fresh.length) await watch.frame();
     const shown = [];
     for (const target of fresh) {
-      if (!target.isConnected || steps >= MAX_SCROLL_STEPS) continue;
+      if (!target.isConnected) continue;
+      if (steps >= MAX_SCROLL_STEPS) {
+        watch.observed.add(target);
+        continue;
+      }
       const before = target.getBoundingClientRect().top;
       target.scrollIntoView({ block: before > innerHeight ? "start" : "nearest", behavior: "instant" });
       if (target.getBoundingClientRect().top === before) continue;
@@ -43,6 +47,14 @@ async ({ quietMs, limitMs, mayScroll }) => {
         scrollTo({ top, behavior: "instant" });
         if (scrollY !== before) await watch.frame();
       }
+    }
+    for (const [box, scrolledHeight] of watch.scrollers) {
+      const before = box.scrollTop;
+      watch.scrollers.set(box, box.scrollHeight);
+      if (box.scrollHeight > scrolledHeight) box.scrollTo({ top: box.scrollHeight, behavior: "instant" });
+      if (box.scrollTop === before) continue;
+      steps += 1;
+      await watch.frame();
     }
     // A page that fits the tall viewport cannot scroll, yet may be waiting to hear that it did.
     if ((watch.listensToScroll || window.onscroll) && !steps && height() > (watch.scrolledHeight ?? 0)) {
@@ -68,15 +80,17 @@ async ({ quietMs, limitMs, mayScroll }) => {
   function looksUnfinished() {
     const roots = [document.body, ...[...watch.shadowRoots].filter((root) => root.host.isConnected)];
     const busy = "[aria-busy=true], [class*=spinner i], [id*=spinner i], [class*=skeleton i]";
+    const isShown = (element) => element?.checkVisibility({ opacityProperty: true, visibilityProperty: true });
+    const isControl = (element) => element.matches("input, button, a, :has(input)");
     let hasContent = false;
     for (const root of roots.filter(Boolean)) {
-      if ([...root.querySelectorAll(busy)].some((found) => found.checkVisibility())) return true;
+      if ([...root.querySelectorAll(busy)].some((found) => isShown(found) && !isControl(found))) return true;
       const texts = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
       for (let node; (node = texts.nextNode()); ) {
         const parent = node.parentElement;
         if (!/\S/.test(node.data) || /^(SCRIPT|STYLE|NOSCRIPT)$/.test(parent?.tagName)) continue;
         const saysLoading = /^\s*(loading|please wait)\b.{0,30}?(\.\.\.|…)\s*$|^\s*loading\s*$/i;
-        if (saysLoading.test(node.data) && parent?.checkVisibility()) return true;
+        if (saysLoading.test(node.data) && isShown(parent)) return true;
         hasContent = true;
       }
       hasContent ||= root.querySelector("img, svg, canvas, video, iframe") !== null;

@@ -7,6 +7,7 @@
     window.ShadyCSS = { shimcssproperties: true };
   }
   const FRAME_MS = 16;
+  const SERIES_GAP_MS = 160;
   // How often one node may change, with no element gained, before it counts as an animation.
   const RESTLESS_CHANGES = 8;
   const now = performance.now.bind(performance);
@@ -23,6 +24,7 @@
     shadowRoots: new Set(),
     observed: new Set(),
     listensToScroll: false,
+    scrollers: new Map(),
     sleep: (ms) => new Promise((resolve) => later(resolve, ms)),
     frame: () => new Promise((resolve) => nextFrame(() => later(resolve))),
   };
@@ -32,14 +34,16 @@
     if (pending.delete(key)) watch.lastActivity = now();
   };
 
-  // Each place in the page's code may ask for one short timer's worth of waiting in a row.
-  function isWorthWaiting(callback, delay) {
+  // A callback that schedules itself is a clock, and gets one short timer's worth of waiting in a
+  // row. Others may only look alike, as every `await sleep(600)` does, and get more.
+  let runningSite = null;
+  const siteOf = (callback, delay) => `${delay} ${source.call(callback).slice(0, 200)}`;
+  function isWorthWaiting(site, delay) {
     if (delay > shortTimerMs) return false;
-    const site = `${delay} ${source.call(callback).slice(0, 200)}`;
     const last = spentBySite.get(site);
-    const since = last && now() - last.at < delay + 4 * FRAME_MS + 100 ? last.since : now();
+    const since = last && now() - last.at < delay + SERIES_GAP_MS ? last.since : now();
     spentBySite.set(site, { since, at: now() });
-    return now() - since + delay <= shortTimerMs + FRAME_MS;
+    return now() - since + delay <= shortTimerMs * (site === runningSite ? 1 : 3) + FRAME_MS;
   }
 
   function wrap(holder, name, around) {
@@ -51,17 +55,21 @@
       apply(schedule, _self, [callback, ...rest]) {
         if (typeof callback !== "function") return schedule.call(window, callback, ...rest);
         const delay = delayOf(rest[0]);
+        const site = siteOf(callback, delay);
         const id = schedule.call(
           window,
           function (...values) {
-            if (!(repeats && pending.has(kind + id) && isWorthWaiting(callback, delay))) {
-              finish(kind + id);
+            runningSite = site;
+            if (!(repeats && pending.has(kind + id) && isWorthWaiting(site, delay))) finish(kind + id);
+            try {
+              return callback.apply(this, values);
+            } finally {
+              runningSite = null;
             }
-            return callback.apply(this, values);
           },
           ...rest,
         );
-        if (isWorthWaiting(callback, delay)) pending.add(kind + id);
+        if (isWorthWaiting(site, delay)) pending.add(kind + id);
         return id;
       },
     });
@@ -126,7 +134,10 @@
   wrap(EventTarget.prototype, "addEventListener", {
     apply(listen, target, values) {
       const isPage = !target || target === window || target === document;
-      if (isPage && values[0] === "scroll") watch.listensToScroll = true;
+      if (values[0] === "scroll") {
+        if (isPage) watch.listensToScroll = true;
+        else if (target instanceof Element && !watch.scrollers.has(target)) watch.scrollers.set(target, 0);
+      }
       return listen.apply(target, values);
     },
   });
