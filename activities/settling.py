@@ -17,6 +17,7 @@ from rota.domain.rotation.apply import apply_event
 from rota.domain.rotation.attempt import Attempt
 from rota.domain.rotation.requests import file_ask, file_change, request_summary
 from rota.domain.rotation.waits import next_step, offer_due_jobs
+from rota.domain.serving.render_now import handback_of
 from rota.domain.settings import Settings
 from rota.domain.text import one_line
 from rota.store.database import Database
@@ -25,6 +26,7 @@ from rota.store.locks import lock_urls
 from rota.store.outbox import add_events, pending_ids, take_pending
 from rota.store.parking import park_event
 from rota.store.quotas import take_discovery_place
+from rota.store.render_now import keep_handback
 from rota.store.states import load_locked_states, save_states
 
 log = structlog.get_logger()
@@ -102,6 +104,9 @@ async def _decide(
     decision = apply_event(state, event, settings, now)
     if event.result and event.kind is EventKind.RESULT and not decision.is_superseded:
         await adopt_canonical(connection, state.url, event.result, settings, now)
+        if state.jobs[event.result.job_id].urgent_at:  # A crawler may be waiting for it.
+            handback = handback_of(state.url, event.result, settings, now)
+            await keep_handback(connection, handback, settings.serve.render_now_timeout)
     created = None if state.target else decision.state.target
     is_new_verdict = created and created.state is TargetState.SUPPRESSED
     if is_new_verdict and not await take_discovery_place(connection, settings.serve):

@@ -1,5 +1,6 @@
 """The content encodings of a stored body."""
 
+import gzip
 import zlib
 from collections.abc import Iterator
 
@@ -15,6 +16,13 @@ _CHUNK_BYTES = 256 * 1024
 
 def decode(body: bytes, encoding: str) -> bytes:
     return b"".join(_decoded_chunks(body, encoding))
+
+
+def encode(body: bytes, encoding: str) -> bytes:
+    """At levels that are quick enough for a request that waits."""
+    if encoding == "br":
+        return bytes(brotli.compress(body, quality=4))
+    return gzip.compress(body, 6) if encoding == "gzip" else body
 
 
 def decoded_size(body: bytes, encoding: str) -> int:

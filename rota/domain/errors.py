@@ -23,5 +23,9 @@ class UrlsRejectedError(BadInputError):
         self.rejected = rejected
 
 
+class ConflictError(RotaError):
+    """The request is well formed, but the present state does not allow it."""
+
+
 class OutageError(RotaError):
     """A server that Rota depends on does not answer. Trying again may help."""

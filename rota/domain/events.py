@@ -15,6 +15,7 @@ class EventKind(StrEnum):
     RESULT = "result"
     CHANGE = "change"
     ASK = "ask"
+    REFRESH = "refresh"
     RETIREMENT = "retirement"
     ADMISSION = "admission"
     REPAIR = "repair"

@@ -1,16 +1,21 @@
 """Whether a stored page may be served."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from enum import StrEnum
 
 from rota.domain.records import Page
+from rota.domain.settings import Settings
 
 
 class ServeStatus(StrEnum):
     HIT = "hit"
     SWR = "swr"
     STALE = "stale"
+    INVALIDATED = "invalidated"
     MISS = "miss"
+    SKIP = "skip"
+    NEGATIVE = "negative"
+    NEGATIVE_REVALIDATE = "negative-revalidate"
     BYPASS = "bypass"
     ERROR = "error"
 
@@ -24,9 +29,23 @@ def is_wrong(page: Page, last_change_at: datetime | None) -> bool:
     return last_change_at is not None and page.granted_at < last_change_at
 
 
+def is_old(page: Page, invalidated_at: datetime | None, settings: Settings) -> bool:
+    """The pad covers the renders that were under way when the invalidation was recorded."""
+    if invalidated_at is None or not settings.invalidation.enabled:
+        return False
+    epoch = invalidated_at + settings.invalidation.pad
+    return page.rendered_at <= epoch or page.granted_at < invalidated_at
+
+
 def serve_status(
-    page: Page, last_change_at: datetime | None, now: datetime, swr_ttl: timedelta
+    page: Page,
+    last_change_at: datetime | None,
+    invalidated_at: datetime | None,
+    now: datetime,
+    settings: Settings,
 ) -> ServeStatus:
-    if is_wrong(page, last_change_at) or now >= page.expires_at + swr_ttl:
+    if is_wrong(page, last_change_at) or now >= page.expires_at + settings.serve.swr_ttl:
         return ServeStatus.STALE
+    if is_old(page, invalidated_at, settings):
+        return ServeStatus.INVALIDATED
     return ServeStatus.HIT if now < page.expires_at else ServeStatus.SWR

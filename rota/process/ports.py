@@ -9,10 +9,12 @@ from rota.process.config import variable_for
 _BACKLOG = 2048
 
 
-def listen(host: str, port: int, setting: str) -> socket.socket:
+def listen(host: str, port: int, setting: str, *, is_shared: bool = False) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        return socket.create_server(
+            (host, port), family=family, backlog=_BACKLOG, reuse_port=is_shared
+        )
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise RotaError(

@@ -105,7 +105,7 @@ async def delete_pages(
             serving = {
                 device: page
                 for device, page in state.pages.items()
-                if serve_status(page, state.last_change_at, now, settings.serve.swr_ttl).is_served
+                if serve_status(page, state.last_change_at, None, now, settings).is_served
             }
             transitions.append((state, replace(state, pages=serving)))
         await save_states(connection, transitions)

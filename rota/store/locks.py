@@ -19,6 +19,7 @@ class Lock(IntEnum):
     MIGRATION = 0x526F7400
     CLAIM = 0x526F7401
     URL = 0x526F7402
+    INVALIDATION = 0x526F7410
 
 
 async def take_lock(connection: AsyncConnection, lock: Lock) -> None:

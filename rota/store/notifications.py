@@ -1,6 +1,8 @@
 """LISTEN and NOTIFY. A notification is only a hint to look; the facts are in the tables."""
 
 import asyncio
+import time
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
@@ -13,7 +15,10 @@ from rota.domain.errors import OutageError
 from rota.store.database import Database
 
 RECONNECT_WAIT_S = 0.5
-PING_INTERVAL_S = 5
+PING_INTERVAL_S = 0.25
+PING_TIMEOUT_S = 3
+# How long a returned ping vouches for the connection, from when it was sent.
+CURRENT_FOR_S = 0.9
 
 _NOTIFY = select(func.pg_notify(bindparam("channel"), bindparam("payload")))
 
@@ -22,6 +27,8 @@ class Channel(StrEnum):
     OUTBOX = "rota_outbox"
     OFFERS = "rota_offers"
     PAUSES = "rota_pauses"
+    PAGES = "rota_pages"
+    """Sent by triggers, with the URL to evict, or with nothing for all."""
 
 
 async def notify(connection: AsyncConnection, channel: Channel, payload: str = "") -> None:
@@ -33,6 +40,8 @@ class Listener:
     """One listening connection for a process, opened again whenever it breaks."""
 
     def __init__(self, database: Database) -> None:
+        self.current_until = 0.0
+        """On the monotonic clock. Until then, no notification is a second overdue."""
         self._database = database
         self._callbacks: dict[str, list[Callable[[str], None]]] = {name: [] for name in Channel}
 
@@ -54,18 +63,25 @@ class Listener:
 
     async def _listen(self) -> None:
         connection = await self._database.connect()
-        lost = asyncio.Event()
-        connection.add_termination_listener(lambda _: lost.set())
+        own_channel = f"rota_ping_{uuid.uuid4().hex}"
         try:
             for channel in self._callbacks:
                 await connection.add_listener(channel, self._dispatch)
                 self._dispatch(connection, 0, channel, "")
+            # Notifications arrive in the order of their commits, so one sent to ourselves proves
+            # that all before it have arrived. A half-open connection would look healthy otherwise.
+            await connection.add_listener(own_channel, self._take_ping)
+            await connection.execute("SET synchronous_commit = off", timeout=PING_TIMEOUT_S)
             while True:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(lost.wait(), PING_INTERVAL_S)
-                await connection.execute("SELECT 1", timeout=PING_INTERVAL_S)
+                ping = (own_channel, str(time.monotonic()))
+                await connection.execute("SELECT pg_notify($1, $2)", *ping, timeout=PING_TIMEOUT_S)
+                await asyncio.sleep(PING_INTERVAL_S)
         finally:
+            self.current_until = 0
             connection.terminate()
+
+    def _take_ping(self, _connection: object, _pid: int, _channel: str, sent_at: object) -> None:
+        self.current_until = float(str(sent_at)) + CURRENT_FOR_S
 
     def _dispatch(self, _connection: object, _pid: int, channel: str, payload: object) -> None:
         for callback in self._callbacks[channel]:

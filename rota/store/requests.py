@@ -6,7 +6,7 @@ from datetime import datetime
 from rota.domain.events import Event, EventKind
 from rota.domain.records import UrlState
 from rota.domain.rotation.admission import retire
-from rota.domain.rotation.requests import file_ask, file_change
+from rota.domain.rotation.requests import file_ask, file_change, file_refresh
 from rota.domain.settings import Settings
 from rota.store.database import Database
 from rota.store.locks import MAX_URLS_LOCKED
@@ -39,6 +39,16 @@ async def commit_asks(
         EventKind.ASK,
         summary,
         lambda state, now: file_ask(state, summary, settings, now, device),
+    )
+
+
+async def commit_refreshes(database: Database, urls: Iterable[str], summary: str) -> None:
+    await _commit(
+        database,
+        urls,
+        EventKind.REFRESH,
+        summary,
+        lambda state, now: file_refresh(state, summary, now),
     )
 
 

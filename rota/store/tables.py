@@ -111,6 +111,7 @@ jobs = Table(
         "id",
         postgresql_where=text("claimable_at IS NOT NULL"),
     ),
+    Index("jobs_urgent", "urgent_at", postgresql_where=text("urgent_at IS NOT NULL")),
     Index("jobs_waiting", "wake_at", postgresql_where=text("wake_at IS NOT NULL")),
     Index("jobs_granted", "granted_at", postgresql_where=text("granted_at IS NOT NULL")),
 )
@@ -236,4 +237,39 @@ pauses = Table(
     Column("paused", Boolean, nullable=False),
     _instant("set_at", nullable=False),
     Column("set_by", Text, nullable=False),
+)
+
+# Triggers on this table, on `pages` and on `changes` notify the api's page caches.
+invalidations = Table(
+    "invalidations",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    _instant("at", nullable=False),
+    Column("author", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+)
+
+negatives = Table(
+    "negatives",
+    metadata,
+    Column("url", Url, primary_key=True),
+    Column("device", Text, primary_key=True),
+    Column("status", SmallInteger, nullable=False),
+    Column("headers", JSONB, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    _instant("fetched_at", nullable=False),
+    _instant("confirmed_at", nullable=False),
+    Index("negatives_by_age", "confirmed_at"),
+)
+
+handbacks = Table(
+    "handbacks",
+    metadata,
+    Column("job_id", Url, primary_key=True),
+    _instant("rendered_at", nullable=False),
+    _instant("applied_at", nullable=False),
+    Column("status", SmallInteger),
+    Column("headers", JSONB, nullable=False),
+    Column("meta_headers", JSONB, nullable=False),
+    Index("handbacks_by_age", "applied_at"),
 )

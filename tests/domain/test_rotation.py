@@ -22,7 +22,9 @@ from tests.support.rules import (
 
 def status(rotation, device="desktop"):
     state = rotation.state
-    return serve_status(state.pages[device], state.last_change_at, rotation.now, span("3h"))
+    return serve_status(
+        state.pages[device], state.last_change_at, None, rotation.now, rotation.settings
+    )
 
 
 @pytest.mark.parametrize(("window", "delay"), [("24h", "6h 48m 52.815s"), ("15m", "3m 52.815s")])

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from rota.domain.events import EventKind
 from rota.domain.freshness import serve_status
 from rota.domain.records import Phase
+from rota.domain.settings import Settings
 from tests.simulation.origin import FAILURE, REDIRECT, VERDICT, Sight
 
 ONE_NEXT_STEP = "every target has exactly one next wake-up or job"
@@ -14,7 +15,7 @@ NEVER_OLDER = "an older render never replaces a newer one"
 NOTHING_LOST = "no mark or ask is lost"
 FAILURES_KEEP = "failures alone never retire a URL"
 
-_GRACE = timedelta(hours=3)
+_SETTINGS = Settings(serve={"swr_ttl": timedelta(hours=3)})
 
 
 class BrokenInvariantError(AssertionError):
@@ -85,7 +86,7 @@ class Truth:
         self._check_next_step(state, timer, pending, now)
         if change := self._changes.get(state.url):
             for device, page in state.pages.items():
-                if serve_status(page, state.last_change_at, now, _GRACE).is_served:
+                if serve_status(page, state.last_change_at, None, now, _SETTINGS).is_served:
                     render = self.render_of_body[page.body_id]
                     is_current = render.sights[device].version >= change[1]
                     require(render.began >= change[0] and is_current, NEVER_WRONG, state.url)

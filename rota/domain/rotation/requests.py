@@ -33,6 +33,11 @@ def file_change(state: UrlState, summary: str, settings: Settings, now: datetime
     return state.with_job(_due_now(job, summary, now))
 
 
+def file_refresh(state: UrlState, summary: str, now: datetime) -> UrlState:
+    """Due now, with no head start and no doubt cast on the pages."""
+    return state.with_job(_due_now(state.job, summary, now)) if state.job else state
+
+
 def asked_job_id(url: str, device: str | None, settings: Settings) -> str:
     """A device that the URL's own job does not render gets a job to itself."""
     is_default = device is None or device in settings.urls.default_devices

@@ -20,7 +20,7 @@ from rota.domain.settings.deployment import (
 from rota.domain.settings.fields import Listed, Section
 from rota.domain.settings.renderer import RendererSettings
 from rota.domain.settings.rotation import RotationSettings, UpkeepSettings
-from rota.domain.settings.serve import ServeSettings
+from rota.domain.settings.serve import InvalidationSettings, ServeSettings
 from rota.domain.settings.urls import Route, UrlSettings
 
 # The characters that the URL parser leaves alone in a path.
@@ -42,6 +42,7 @@ class Settings(Section):
     rotation: RotationSettings = RotationSettings()
     upkeep: UpkeepSettings = UpkeepSettings()
     serve: ServeSettings = ServeSettings()
+    invalidation: InvalidationSettings = InvalidationSettings()
     renderer: RendererSettings = RendererSettings()
 
     @model_validator(mode="after")
@@ -50,6 +51,14 @@ class Settings(Section):
             raise ValueError(
                 "mqtt.url needs server.public_origin, the host that it announces; "
                 "set that too, like https://rota.example:9926"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _compat_has_a_token(self) -> Self:
+        if self.serve.ingress_mode == "compat" and not self.auth.serve_token:
+            raise ValueError(
+                "serve.ingress_mode compat renders on request, so set auth.serve_token"
             )
         return self
 
@@ -98,9 +107,4 @@ class Settings(Section):
             for page in (self.renderer, *self.renderer.overrides)
         ):
             found.append("renderer.prune_css does nothing without strip_scripts")
-        if self.serve.ingress_mode != "prefix":
-            found.append(
-                f"serve.ingress_mode {self.serve.ingress_mode} is not supported; "
-                "the crawler port answers under serve.path_prefix"
-            )
         return found

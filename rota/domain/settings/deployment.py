@@ -17,6 +17,7 @@ class ServerSettings(Section):
     host: Name = "127.0.0.1"
     control_port: Port = 9926
     crawler_port: Port = 9927
+    processes: Annotated[int, Field(ge=1, le=64)] = 1
     public_origin: Origin | None = None
 
     @field_validator("public_origin", mode="before")
@@ -42,6 +43,7 @@ class AuthSettings(Section):
     fleet_user: Annotated[Name, Field(pattern="^[^:]+$")] = "fleet"
     fleet_password: Secret = None
     serve_token: Secret = None
+    render_now_token: Secret = None
     bypass_token: Secret = None
     bypass_header: HeaderName = "x-rota-bypass"
 

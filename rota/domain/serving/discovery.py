@@ -1,0 +1,36 @@
+"""Whether the origin's answer to a crawler shows a page worth rendering."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+
+import ada_url
+
+from rota.domain.records import GONE, UrlState
+from rota.domain.settings import Settings
+from rota.domain.urls import BadUrlError, locate
+
+_HTML_TYPES = ("text/html", "application/xhtml+xml")
+_NOINDEX = re.compile(r"(^|[,\n]|(?<!preview):)\s*(noindex|none)\s*($|[,\n])", re.IGNORECASE)
+_CANONICAL_LINK = re.compile(r'<([^>]*)>[^<]*?;\s*rel\s*=\s*"?[^";,<]*\bcanonical\b', re.IGNORECASE)
+
+
+def is_live_page(url: str, status: int, headers: Mapping[str, str], settings: Settings) -> bool:
+    content_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+    if status != 200 or content_type not in _HTML_TYPES:
+        return False
+    if _NOINDEX.search(headers.get("x-robots-tag", "")):
+        return False
+    link = _CANONICAL_LINK.search(headers.get("link", "")[:8192])
+    try:
+        return link is None or locate(ada_url.join_url(url, link[1]), settings).url == url
+    except (BadUrlError, ValueError):
+        return True
+
+
+def may_reopen(state: UrlState, settings: Settings, now: datetime) -> bool:
+    """A sign that a gone URL is back only files a change. It takes a render to lift it."""
+    rotation = settings.rotation
+    if rotation.reopen_mode == "off" or not state.target or state.target.suppressed_reason != GONE:
+        return False
+    return state.last_change_at is None or now - state.last_change_at >= rotation.reopen_dedupe

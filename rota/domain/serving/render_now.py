@@ -1,0 +1,52 @@
+"""A crawler that waits for a render: how it asks, and what it is told."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from rota.domain.events import AcceptedResult
+from rota.domain.fleet.wire import Outcome
+from rota.domain.records import UrlState
+from rota.domain.rotation.requests import asked_job_id, file_ask
+from rota.domain.rotation.variants import destination_of
+from rota.domain.settings import Settings
+
+SUMMARY = "ask from a waiting crawler"
+
+_SCRIPT_REDIRECT_STATUS = 302
+
+
+@dataclass(frozen=True, slots=True)
+class Handback:
+    """What an applied result says to those who wait. With no status, they look for its page."""
+
+    job_id: str
+    rendered_at: datetime
+    applied_at: datetime
+    status: int | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    meta_headers: Mapping[str, str] = field(default_factory=dict)
+    """What the page declared, and where it redirects to."""
+
+
+def ask_or_join(state: UrlState, device: str, settings: Settings, now: datetime) -> UrlState:
+    """Requests share a job. Asking again during a render would have it done twice."""
+    job = state.jobs.get(asked_job_id(state.url, device, settings))
+    if job and (job.granted_at or job.urgent_at):
+        return state.with_job(replace(job, urgent_at=job.urgent_at or now))
+    return file_ask(state, SUMMARY, settings, now, device)
+
+
+def handback_of(url: str, result: AcceptedResult, settings: Settings, now: datetime) -> Handback:
+    """A redirect or an error status stores no page, yet is what the crawler must hear."""
+    plain = Handback(result.job_id, result.rendered_at, now)
+    for variant in result.variants:
+        status, declared = variant.status_code or 0, dict(variant.meta_headers)
+        if variant.outcome != Outcome.ERROR and (to := destination_of(variant, url, settings)):
+            query = f"?{to.parsed.query}" if to.parsed.query else ""
+            declared["location"] = to.parsed.origin + to.parsed.path + query
+            status = status if 300 <= status < 400 else _SCRIPT_REDIRECT_STATUS
+            return replace(plain, status=status, headers=variant.headers, meta_headers=declared)
+        if variant.reason == "http-error" and 400 <= status < 600:
+            return replace(plain, status=status, headers=variant.headers, meta_headers=declared)
+    return plain

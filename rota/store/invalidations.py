@@ -1,0 +1,56 @@
+"""The invalidations in force, at most one per scope."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import delete, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from rota.domain.errors import ConflictError
+from rota.domain.serving.invalidation import MAX_SCOPES
+from rota.store.database import Database, read_clock
+from rota.store.locks import Lock, take_lock
+from rota.store.rows import from_row, to_row, upsert_rows
+from rota.store.tables import invalidations
+
+
+@dataclass(frozen=True, slots=True)
+class Invalidation:
+    scope: str
+    at: datetime
+    author: str
+    reason: str
+
+
+async def list_invalidations(connection: AsyncConnection) -> list[Invalidation]:
+    rows = await connection.execute(select(invalidations).order_by(invalidations.c.scope))
+    return [from_row(Invalidation, row) for row in rows]
+
+
+async def latest_invalidation(connection: AsyncConnection, scopes: list[str]) -> datetime | None:
+    query = select(func.max(invalidations.c.at)).where(invalidations.c.scope.in_(scopes))
+    latest: datetime | None = (await connection.execute(query)).scalar()
+    return latest
+
+
+async def record_invalidation(
+    database: Database, scope: str, author: str, reason: str, *, dry_run: bool = False
+) -> Invalidation:
+    """Repeating a scope moves its time."""
+    async with database.transaction() as connection:
+        await take_lock(connection, Lock.INVALIDATION)
+        others = [one for one in await list_invalidations(connection) if one.scope != scope]
+        if len(others) >= MAX_SCOPES:
+            raise ConflictError(f"{MAX_SCOPES} scopes are invalidated already; clear one first")
+        recorded = Invalidation(scope, await read_clock(connection), author, reason)
+        if not dry_run:
+            await upsert_rows(connection, invalidations, [to_row(recorded)])
+    return recorded
+
+
+async def clear_invalidation(database: Database, scope: str) -> bool:
+    async with database.autocommit() as connection:
+        cleared = await connection.execute(
+            delete(invalidations).where(invalidations.c.scope == scope)
+        )
+    return bool(cleared.rowcount)

@@ -1,0 +1,73 @@
+"""The negative cache's entries."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, delete, select, tuple_, update
+
+from rota.domain.serving.negative import Negative
+from rota.domain.settings.serve import ServeSettings
+from rota.store.database import CLOCK, Database, read_clock
+from rota.store.invalidations import latest_invalidation
+from rota.store.quotas import take_quota
+from rota.store.rows import from_row, to_row, upsert_rows
+from rota.store.tables import negatives, targets
+
+# Each write takes more expired entries away than it adds.
+_EXPIRED_PER_WRITE = 10
+
+
+@dataclass(frozen=True, slots=True)
+class NegativeRead:
+    entry: Negative | None
+    is_listed: bool
+    invalidated_at: datetime | None
+    now: datetime
+
+
+async def read_negative(
+    database: Database, url: str, device: str, scopes: list[str]
+) -> NegativeRead:
+    owner = select(targets.c.sitemap_url).where(targets.c.url == url).scalar_subquery()
+    async with database.autocommit() as connection:
+        sitemap_url, now = (await connection.execute(select(owner, CLOCK))).one()
+        row = (await connection.execute(select(negatives).where(_is(url, device)))).first()
+        invalidated_at = await latest_invalidation(connection, scopes) if row else None
+    entry = from_row(Negative, row) if row else None
+    return NegativeRead(entry, sitemap_url is not None, invalidated_at, now)
+
+
+async def store_negative(database: Database, entry: Negative, serve: ServeSettings) -> None:
+    """Crawlers can invent URLs without end, so entries are added no faster than targets are."""
+    async with database.transaction() as connection:
+        if await take_quota(
+            connection, "negative", serve.discovery_per_minute, timedelta(minutes=1)
+        ):
+            await upsert_rows(connection, negatives, [to_row(entry)])
+            key = (negatives.c.url, negatives.c.device)
+            expired = (
+                select(*key)
+                .where(
+                    negatives.c.confirmed_at < await read_clock(connection) - serve.negative_life
+                )
+                .limit(_EXPIRED_PER_WRITE)
+                .with_for_update(skip_locked=True)
+            )
+            await connection.execute(delete(negatives).where(tuple_(*key).in_(expired)))
+
+
+async def confirm_negative(database: Database, url: str, device: str) -> None:
+    async with database.autocommit() as connection:
+        await connection.execute(
+            update(negatives).where(_is(url, device)).values(confirmed_at=CLOCK)
+        )
+
+
+async def delete_negative(database: Database, url: str, device: str) -> None:
+    async with database.autocommit() as connection:
+        await connection.execute(delete(negatives).where(_is(url, device)))
+
+
+def _is(url: str, device: str) -> ColumnElement[Any]:
+    return (negatives.c.url == url) & (negatives.c.device == device)

@@ -1,0 +1,78 @@
+"""Files a waiting crawler's ask, and keeps a result's answer where any process can read it."""
+
+from datetime import datetime, timedelta
+
+from sqlalchemy import delete, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from rota.domain.events import Event, EventKind
+from rota.domain.records import GONE, UrlState
+from rota.domain.rotation.requests import asked_job_id
+from rota.domain.serving.render_now import SUMMARY, Handback, ask_or_join
+from rota.domain.settings import Settings
+from rota.store.database import Database
+from rota.store.outbox import add_events
+from rota.store.quotas import take_quota
+from rota.store.rows import from_row, to_row, upsert_rows
+from rota.store.states import lock_state, save_states
+from rota.store.tables import handbacks, jobs
+
+# With this many asks unanswered, one more one-off would not be rendered in time anyway.
+MAX_OPEN_ASKS = 1000
+
+_EXPIRED_PER_WRITE = 10
+_OPEN_ASKS = select(func.count()).select_from(
+    select(jobs.c.urgent_at).where(jobs.c.urgent_at.is_not(None)).limit(MAX_OPEN_ASKS).subquery()
+)
+
+
+async def commit_waiting_ask(
+    database: Database, url: str, device: str, settings: Settings, *, is_forced: bool
+) -> datetime | None:
+    """The instant of the ask, or None if waiting for its result would be in vain."""
+    job_id = asked_job_id(url, device, settings)
+    async with database.transaction() as connection:
+        before, now = await lock_state(connection, url)
+        if _is_known_to_have_no_page(before) and not is_forced:
+            return None
+        if job_id not in before.jobs and not await _has_room_for_one_off(connection, settings):
+            return None
+        state = ask_or_join(before, device, settings, now)
+        if state != before:
+            await save_states(connection, [(before, state)])
+            await add_events(connection, [Event(url, EventKind.ASK, SUMMARY, now)])
+    job = state.jobs[job_id]
+    starts_at = job.wake_at or (None if job.granted_at else job.claimable_at) or now
+    return now if starts_at < now + settings.serve.render_now_timeout else None
+
+
+async def keep_handback(
+    connection: AsyncConnection, handback: Handback, lifetime: timedelta
+) -> None:
+    await upsert_rows(connection, handbacks, [to_row(handback)])
+    expired = (
+        select(handbacks.c.job_id)
+        .where(handbacks.c.applied_at < handback.applied_at - lifetime)
+        .limit(_EXPIRED_PER_WRITE)
+        .with_for_update(skip_locked=True)
+    )
+    await connection.execute(delete(handbacks).where(handbacks.c.job_id.in_(expired)))
+
+
+async def read_handback(database: Database, job_id: str, since: datetime) -> Handback | None:
+    query = select(handbacks).where(handbacks.c.job_id == job_id, handbacks.c.applied_at >= since)
+    async with database.autocommit() as connection:
+        row = (await connection.execute(query)).first()
+    return from_row(Handback, row) if row else None
+
+
+def _is_known_to_have_no_page(state: UrlState) -> bool:
+    """Rendering a noindex page for every crawler would store nothing, and use up its strikes."""
+    return state.target is not None and state.target.suppressed_reason not in (None, GONE)
+
+
+async def _has_room_for_one_off(connection: AsyncConnection, settings: Settings) -> bool:
+    per_minute = settings.serve.discovery_per_minute
+    if (await connection.execute(_OPEN_ASKS)).scalar_one() >= MAX_OPEN_ASKS:
+        return False
+    return await take_quota(connection, "one_off", per_minute, timedelta(minutes=1))
