@@ -9,10 +9,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from api import health
-from api.admin import explain, pause, requests, targets
+from api.admin import explain, invalidations, pause, requests, targets
 from api.bridge import claims, pausing, results
 from api.services import Services
-from rota.domain.errors import BadInputError, OutageError, TooLargeError, UrlsRejectedError
+from rota.domain.errors import (
+    BadInputError,
+    ConflictError,
+    OutageError,
+    TooLargeError,
+    UrlsRejectedError,
+)
 from rota.domain.validation import describe_problems
 
 RETRY_AFTER_S = 2
@@ -22,12 +28,23 @@ def control_app(services: Services) -> FastAPI:
     # FastAPI's own documentation routes would be open to anyone.
     app = FastAPI(title="Rota", version=version("rota"), openapi_url=None)
     app.state.services = services
-    for routes in (health, claims, results, pausing, targets, requests, explain, pause):
+    for routes in (
+        health,
+        claims,
+        results,
+        pausing,
+        targets,
+        requests,
+        explain,
+        pause,
+        invalidations,
+    ):
         app.include_router(routes.router)
     for expected in (
         HTTPException,
         RequestValidationError,
         BadInputError,
+        ConflictError,
         OutageError,
         ClientDisconnect,
     ):
@@ -43,6 +60,8 @@ async def _answer_failure(_request: Request, error: Exception) -> Response:
             return JSONResponse({"error": describe_problems(error.errors())}, 400)
         case UrlsRejectedError():
             return JSONResponse({"error": str(error), "rejected": error.rejected}, 400)
+        case ConflictError():
+            return JSONResponse({"error": str(error)}, 409)
         case OutageError():
             return JSONResponse({"error": str(error)}, 503, {"retry-after": str(RETRY_AFTER_S)})
         case _:

@@ -14,6 +14,7 @@ from api.bridge.intake import Intake
 from api.bridge.waiting_room import WaitingRoom
 from api.control import control_app
 from api.crawler.app import CrawlerApp
+from api.crawler.page_cache import PageCache
 from api.relay import Relay
 from api.services import Services
 from rota.domain.errors import OutageError
@@ -25,6 +26,7 @@ from rota.process.ports import listen
 from rota.store.database import Database
 from rota.store.notifications import Listener
 from rota.store.schema import check_schema
+from rota.store.serving import PageReader
 from workflows.client import connect
 
 SHUTDOWN_GRACE_S = 5
@@ -34,7 +36,7 @@ KEEP_ALIVE_S = 75
 log = structlog.get_logger()
 
 
-async def run_api(settings: Settings) -> None:
+def check_api_settings(settings: Settings) -> None:
     require(
         settings,
         "domains",
@@ -43,14 +45,39 @@ async def run_api(settings: Settings) -> None:
         "auth.admin_token",
         "auth.fleet_password",
     )
+
+
+@contextmanager
+def listening_sockets(
+    settings: Settings, *, is_shared: bool = False
+) -> Iterator[tuple[socket.socket, socket.socket]]:
     server = settings.server
     with (
-        listen(server.host, server.control_port, "server.control_port") as control_socket,
-        listen(server.host, server.crawler_port, "server.crawler_port") as crawler_socket,
+        listen(
+            server.host, server.control_port, "server.control_port", is_shared=is_shared
+        ) as control,
+        listen(
+            server.host, server.crawler_port, "server.crawler_port", is_shared=is_shared
+        ) as crawler,
     ):
-        async with Database(settings.database) as database, OriginClient(settings) as origin:
+        yield control, crawler
+
+
+async def run_api(settings: Settings, *, shares_ports: bool = False) -> None:
+    check_api_settings(settings)
+    server = settings.server
+    with listening_sockets(settings, is_shared=shares_ports) as (control_socket, crawler_socket):
+        async with (
+            Database(settings.database) as database,
+            PageReader(database, settings.database.pool_size) as reader,
+            OriginClient(settings) as origin,
+        ):
             temporal, listener = await connect(settings.temporal, lazy=True), Listener(database)
-            services = Services(settings, database, temporal, WaitingRoom(listener), Intake())
+            cache = PageCache(reader, listener, settings)
+            crawler = CrawlerApp(settings, database, cache, origin)
+            services = Services(
+                settings, database, temporal, WaitingRoom(listener), Intake(), cache
+            )
             relay = Relay(services, listener)
             announcers = [Announcer(settings, database, listener)] if settings.mqtt.url else []
             try:
@@ -63,7 +90,8 @@ async def run_api(settings: Settings) -> None:
             )
             await run_together(
                 _serve(control_app(services), control_socket),
-                _serve(CrawlerApp(settings, database, origin), crawler_socket),
+                _serve(crawler, crawler_socket, proxy_headers=False),
+                crawler.aftermath.run(),
                 listener.run(),
                 relay.run(),
                 services.waiting_room.stay_open(),
@@ -77,12 +105,13 @@ class _Server(uvicorn.Server):
         yield  # The process has two servers, and handles signals for both.
 
 
-async def _serve(app: ASGIApp, listening: socket.socket) -> None:
+async def _serve(app: ASGIApp, listening: socket.socket, *, proxy_headers: bool = True) -> None:
     server = _Server(
         uvicorn.Config(
             app,
             lifespan="off",
             ws="none",
+            proxy_headers=proxy_headers,
             log_config=None,
             access_log=False,
             server_header=False,

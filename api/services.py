@@ -8,6 +8,7 @@ from temporalio.client import Client
 
 from api.bridge.intake import Intake
 from api.bridge.waiting_room import WaitingRoom
+from api.crawler.page_cache import PageCache
 from rota.domain.settings import Settings
 from rota.store.database import Database
 
@@ -19,6 +20,8 @@ class Services:
     temporal: Client
     waiting_room: WaitingRoom
     intake: Intake
+    page_cache: PageCache
+    """A route that makes a page wrong evicts it here before it replies."""
 
 
 async def services_of(request: Request) -> Services:

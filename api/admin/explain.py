@@ -13,8 +13,10 @@ from rota.domain.keys import rotation_id
 from rota.domain.records import Job, Phase, StrikeKind, TargetState
 from rota.domain.rotation.leases import misses_so_far
 from rota.domain.routes import RouteClass, route_name
+from rota.domain.serving.invalidation import scopes_over
 from rota.domain.settings.fields import Duration
 from rota.store.decisions import read_decisions
+from rota.store.invalidations import latest_invalidation
 from rota.store.parking import read_parked
 from rota.store.states import read_state
 from workflows.client import workflow_link
@@ -108,6 +110,7 @@ async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
         state, now = await read_state(connection, location.url)
         history = await read_decisions(connection, location.url)
         parked = await read_parked(connection, location.url)
+        invalidated_at = await latest_invalidation(connection, scopes_over(location.route))
     return Explanation(
         url=state.url,
         workflow_id=rotation_id(state.url),
@@ -126,7 +129,9 @@ async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
             PageView(
                 device=device,
                 status=page.status,
-                serve_status=serve_status(page, state.last_change_at, now, settings.serve.swr_ttl),
+                serve_status=serve_status(
+                    page, state.last_change_at, invalidated_at, now, settings
+                ),
                 rendered_at=page.rendered_at,
                 expires_at=page.expires_at,
             )

@@ -65,6 +65,7 @@ async def mark_changed(changed: ChangedUrls, services: UsesServices) -> Marked:
     states = await commit_changes(
         services.database, urls, request_summary(EventKind.CHANGE, SOURCE), services.settings
     )
+    services.page_cache.evict(urls)
     return Marked(marked=len(states), rejected=rejected)
 
 

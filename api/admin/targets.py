@@ -57,3 +57,4 @@ async def remove_target(url: str, services: UsesServices) -> None:
     await commit_retirements(
         services.database, filter(is_keyable, spellings), "retired by the admin API"
     )
+    services.page_cache.evict(spellings)

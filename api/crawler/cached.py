@@ -1,29 +1,100 @@
 """Answers with a stored page."""
 
 import asyncio
+from collections.abc import Mapping
+from email.utils import formatdate
 
-from api.crawler.exchange import Exchange, Headers
-from rota.domain.encodings import IDENTITY, decode, is_accepted
-from rota.store.pages import PageRead
+from api.crawler.exchange import Exchange, Headers, picked, raw_headers
+from api.crawler.markdown import MAX_HTML_BYTES, to_markdown
+from api.crawler.page_cache import Entry, Form, PageCache
+from rota.domain.encodings import IDENTITY, decode, encode
+from rota.domain.serving.negotiation import choose_encoding, is_unmodified, prefers_markdown
+from rota.domain.settings.serve import ServeSettings
+from rota.domain.times import unix_ms
+from rota.store.serving import PageRead
 
-# Never the origin's validators: they describe the shell, which stays the same when a price moves.
-REPLAYED_HEADERS = ("content-type", "cache-control", "vary", "x-robots-tag", "retry-after")
-DEFAULT_HEADERS = {"content-type": "text/html; charset=utf-8"}
+CONVERSIONS_AT_ONCE = 2
+
+_REPLAYED = ("content-type", "cache-control", "vary", "x-robots-tag", "retry-after")
+# Rota sets these itself. The origin's validators describe the shell, which stays the same when a
+# price moves.
+_NEVER_FROM_META = (
+    *("age", "connection", "content-", "date", "etag", "keep-alive", "last-modified", "proxy-"),
+    *("set-cookie", "trailer", "transfer-encoding", "upgrade", "x-rota-"),
+)
+KEPT_ON_304 = frozenset(
+    (b"cache-control", b"expires", b"date", b"etag", b"last-modified", b"vary", b"age")
+)
 
 
-async def send_page(exchange: Exchange, read: PageRead, extra_headers: Headers) -> None:
-    stored = {**DEFAULT_HEADERS, **read.page.headers}
-    headers = [
+def replayed_headers(headers: Mapping[str, str], serve: ServeSettings) -> Headers:
+    return picked(headers, (*_REPLAYED, "link") if serve.serve_link_header else _REPLAYED)
+
+
+def declared_headers(meta_headers: Mapping[str, str]) -> Headers:
+    return [
         (name, value)
-        for name in REPLAYED_HEADERS
-        if name in stored
-        for value in stored[name].split("\n")
+        for name, value in meta_headers.items()
+        if name == "content-language" or not name.startswith(_NEVER_FROM_META)
     ]
-    headers.append(("vary", "Accept-Encoding"))
-    body = read.content
-    if read.encoding != IDENTITY:
-        if is_accepted(read.encoding, exchange.header("accept-encoding") or ""):
-            headers.append(("content-encoding", read.encoding))
+
+
+class PageSender:
+    def __init__(self, cache: PageCache, serve: ServeSettings) -> None:
+        self._cache = cache
+        self._serve = serve
+        self._converting = asyncio.Semaphore(CONVERSIONS_AT_ONCE)
+
+    async def send(self, exchange: Exchange, entry: Entry, age_s: float) -> None:
+        read = entry.read
+        as_markdown = (
+            prefers_markdown(exchange.header("accept") or "")
+            and read.decoded_size <= MAX_HTML_BYTES
+        )
+        encoding = choose_encoding(read.encoding, (exchange.header("accept-encoding") or "")[:200])
+        form = entry.forms.get((as_markdown, encoding)) or await self._make_form(
+            entry, as_markdown, encoding
+        )
+        headers = [*form.headers, (b"age", b"%d" % max(age_s, 0))]
+        if read.page.status == 200 and is_unmodified(
+            exchange.header("if-none-match"),
+            exchange.header("if-modified-since"),
+            form.etag,
+            form.last_modified,
+        ):
+            await exchange.answer(304, [pair for pair in headers if pair[0] in KEPT_ON_304])
         else:
-            body = await asyncio.to_thread(decode, body, read.encoding)
-    await exchange.answer(read.page.status, headers + extra_headers, body)
+            await exchange.answer(read.page.status, headers, form.body)
+
+    async def _make_form(self, entry: Entry, as_markdown: bool, encoding: str) -> Form:
+        read, page = entry.read, entry.read.page
+        body = read.content
+        if as_markdown or encoding != read.encoding:
+            async with self._converting:
+                if made_meanwhile := entry.forms.get((as_markdown, encoding)):
+                    return made_meanwhile
+                body = await asyncio.to_thread(_convert, read, as_markdown, encoding)
+        stored = {"content-type": "text/html; charset=utf-8", **page.headers}
+        if as_markdown:
+            stored["content-type"] = "text/markdown; charset=utf-8"
+        etag = f'W/"{unix_ms(page.rendered_at)}-{page.device}{"-md" if as_markdown else ""}"'
+        last_modified = formatdate(page.rendered_at.timestamp(), usegmt=True)
+        headers = [
+            *raw_headers(
+                replayed_headers(stored, self._serve) + declared_headers(page.meta_headers)
+            ),
+            (b"vary", b"Accept-Encoding"),
+            (b"vary", b"Accept"),
+            (b"etag", etag.encode()),
+            (b"last-modified", last_modified.encode()),
+        ]
+        if encoding != IDENTITY:
+            headers.append((b"content-encoding", encoding.encode()))
+        form = Form(headers, body, etag, last_modified)
+        self._cache.add_form(entry, (as_markdown, encoding), form)
+        return form
+
+
+def _convert(read: PageRead, as_markdown: bool, encoding: str) -> bytes:
+    html = decode(read.content, read.encoding)
+    return encode(to_markdown(html) if as_markdown else html, encoding)

@@ -1,6 +1,7 @@
 """One role each, for a deployment."""
 
 import asyncio
+from typing import Annotated
 
 import typer
 
@@ -15,11 +16,21 @@ app = typer.Typer()
 
 
 @app.command(rich_help_panel=PANEL)
-def api(config: Config = None) -> None:
+def api(
+    config: Config = None,
+    processes: Annotated[
+        int | None, typer.Option(min=1, max=64, help="How many.", show_default="server.processes")
+    ] = None,
+) -> None:
     """Serve crawlers, the render fleet and the admin API."""
+    from api.processes import run_api_processes
     from api.server import run_api
 
-    run_role("api", run_api, load_settings(config))
+    settings = load_settings(config)
+    if (count := processes or settings.server.processes) > 1:
+        run_api_processes(settings, count)
+    else:
+        run_role("api", run_api, settings)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -1,0 +1,114 @@
+"""Pages in memory, bounded in bytes, and evicted by PostgreSQL's notifications."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from api.crawler.exchange import RawHeaders
+from rota.domain.settings import Settings
+from rota.store.notifications import Channel, Listener
+from rota.store.serving import PageRead, PageReader
+
+# Past this, the origin is the quicker answer.
+READ_TIMEOUT_S = 0.5
+# What an entry costs beside its bodies: its headers, its key and their objects.
+ENTRY_OVERHEAD_BYTES = 4096
+
+Key = tuple[str, str]
+
+
+@dataclass(slots=True)
+class Form:
+    """A page in one type and encoding, ready to send."""
+
+    headers: RawHeaders
+    body: bytes
+    etag: str
+    last_modified: str
+
+
+@dataclass(slots=True)
+class Entry:
+    read: PageRead
+    read_at: float
+    size: int
+    forms: dict[tuple[bool, str], Form] = field(default_factory=dict)
+
+    @property
+    def now(self) -> datetime:
+        """PostgreSQL's clock, carried forward. It errs late, so no page outlives its time."""
+        return self.read.now + timedelta(seconds=time.monotonic() - self.read_at)
+
+
+class PageCache:
+    def __init__(self, reader: PageReader, listener: Listener, settings: Settings) -> None:
+        self.size = 0
+        self._reader = reader
+        self._listener = listener
+        self._devices = settings.urls.devices
+        self._max_size = settings.serve.cache_mib * 1024 * 1024
+        self._max_age_s = settings.invalidation.sync_interval.total_seconds()
+        self._entries: OrderedDict[Key, Entry] = OrderedDict()
+        self._fills: dict[Key, object] = {}
+        listener.subscribe(Channel.PAGES, lambda url: self.evict([url]) if url else self.clear())
+
+    def get(self, url: str, device: str) -> Entry | None:
+        """Nothing is trusted unless the notifications are known to be arriving."""
+        entry, now = self._entries.get((url, device)), time.monotonic()
+        if (
+            entry is None
+            or now > self._listener.current_until
+            or now - entry.read_at > self._max_age_s
+        ):
+            return None
+        self._entries.move_to_end((url, device))
+        return entry
+
+    async def read(self, url: str, device: str, scopes: list[str]) -> Entry | None:
+        """From PostgreSQL. If an eviction comes during the read, the page is not kept."""
+        key, read_at = (url, device), time.monotonic()
+        self._fills[key] = fill = object()
+        try:
+            async with asyncio.timeout(READ_TIMEOUT_S):
+                read = await self._reader.read(url, device, scopes)
+        finally:
+            is_undisturbed = self._fills.get(key) is fill
+            if is_undisturbed:
+                del self._fills[key]
+        if read is None:
+            return None
+        entry = Entry(read, read_at, len(read.content) + len(url) + ENTRY_OVERHEAD_BYTES)
+        if is_undisturbed and entry.size <= self._max_size:
+            self._drop(key)
+            self._entries[key] = entry
+            self._grow(entry.size)
+        return entry
+
+    def add_form(self, entry: Entry, kind: tuple[bool, str], form: Form) -> None:
+        if entry.forms.setdefault(kind, form) is form and form.body is not entry.read.content:
+            entry.size += len(form.body)
+            if self._entries.get((entry.read.page.url, entry.read.page.device)) is entry:
+                self._grow(len(form.body))
+
+    def evict(self, urls: Iterable[str]) -> None:
+        for url in urls:
+            for device in self._devices:
+                self._fills.pop((url, device), None)
+                self._drop((url, device))
+
+    def clear(self) -> None:
+        self._fills.clear()
+        self._entries.clear()
+        self.size = 0
+
+    def _grow(self, size: int) -> None:
+        self.size += size
+        while self.size > self._max_size:
+            self._drop(next(iter(self._entries)))
+
+    def _drop(self, key: Key) -> None:
+        if entry := self._entries.pop(key, None):
+            self.size -= entry.size

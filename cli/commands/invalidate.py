@@ -1,0 +1,50 @@
+"""`rota invalidate`: withhold many pages at once."""
+
+import getpass
+from typing import Annotated
+
+import typer
+
+from cli.admin_client import AdminClient
+from cli.commands.targets import PANEL
+from cli.options import DEFAULT_DATA, Config, Data, Json
+from cli.output import console, print_json
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=PANEL)
+def invalidate(
+    scope: Annotated[str, typer.Argument(help="all, or a route, like route:prefix:/p/")] = "all",
+    reason: Annotated[str | None, typer.Option(help="Why, for whoever looks later.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check it.")] = False,
+    clear: Annotated[bool, typer.Option("--clear", help="Serve the scope's pages again.")] = False,
+    show: Annotated[bool, typer.Option("--list", help="Show those in force.")] = False,
+    config: Config = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Stop serving every page of a scope until it has been rendered again."""
+    if (reason is not None) + clear + show != 1 or (dry_run and reason is None):
+        raise typer.BadParameter(
+            "give one of --reason (with or without --dry-run), --clear and --list"
+        )
+    client = AdminClient.find(config, data)
+    if clear:
+        client.call("DELETE", "invalidations", query={"scope": scope})
+    if reason is None:
+        listed = answer = client.call("GET", "invalidations")
+    else:
+        asked = {"scope": scope, "reason": reason, "author": getpass.getuser(), "dry_run": dry_run}
+        answer = client.call("POST", "invalidations", asked)
+        listed = [answer]
+    if as_json:
+        print_json(answer)
+        return
+    for one in listed:
+        verb = "would withhold" if dry_run else "withholds"
+        line = f"{one['scope']} {verb} pages rendered up to {one['epoch']}"
+        line += f" ({one['author']}: {one['reason']})"
+        console.print(line + (f"; {one['warning']}" if one["warning"] else ""))
+    if not listed:
+        console.print("Nothing is invalidated.")
