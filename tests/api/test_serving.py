@@ -9,6 +9,7 @@ from aiohttp import web
 from tests.support.client import rendered
 from tests.support.ports import new_port
 from tests.support.site import SHELL
+from tests.support.waiting import until
 
 
 async def test_each_device_gets_its_own_page(rota, site):
@@ -33,7 +34,7 @@ async def test_a_body_is_decoded_only_for_a_client_that_does_not_accept_it(rota,
     packed = await rota.crawl(url, {"accept-encoding": "gzip"})
     assert gzip.decompress(packed.body) == "é".encode()
     assert packed.headers.getall("x-robots-tag") == ["noarchive", "nosnippet"]
-    assert packed.headers.getall("vary") == ["Accept-Encoding"]
+    assert packed.headers.getall("vary") == ["Accept-Encoding", "Accept"]
     assert packed.headers.get("etag") != '"shell"'
     plain = await rota.crawl(url, {"accept-encoding": "gzip;q=0"})
     assert (plain.text, "content-encoding" in plain.headers) == ("é", False)
@@ -49,9 +50,10 @@ async def test_a_page_is_served_through_its_grace_and_no_longer(rota, site):
     graced = await rota.crawl(url)
     assert (graced.cache, graced.text) == ("swr", "v1 on desktop")
     await rota.sql("UPDATE pages SET expires_at = now() - interval '3h'")
+    await rota.crawl_when(url, lambda answer: answer.cache != "swr")
     stale = await rota.crawl(url, {"if-none-match": '"v1"'})
     assert (stale.cache, stale.text) == ("stale", SHELL)
-    assert "if-none-match" not in site.requests[0].headers
+    assert "if-none-match" not in site.requests[-1].headers
 
 
 async def test_the_proxy_keeps_the_path_and_filters_headers_both_ways(start_rota, site, other_site):
@@ -115,3 +117,63 @@ async def test_a_failing_origin_never_looks_like_a_page(start_rota, site):
     assert (await rota.crawl(site.handle("/slow", hang))).status == 504
     with pytest.raises(aiohttp.ClientPayloadError):
         await rota.crawl(site.handle("/cut", break_off))
+
+
+async def test_validators_are_our_own_and_markdown_has_its_own(rota, site):
+    await rota.add(url := site.url("/a"))
+    html = "<head><title>x</title></head><h1>Kettle</h1><a href='/b'>More</a><script>no</script>"
+    page = rendered(html, metaHeaders={"x-shop": "1", "content-length": "0", "bad name": "1"})
+    await rota.post_variants(await rota.next_job(), page, page)
+    await rota.settled(url)
+    first = await rota.crawl(url, {"accept-encoding": "br"})
+    assert brotli.decompress(first.body).decode() == html
+    assert first.headers["etag"].endswith('-desktop"')
+    assert (first.headers["x-shop"], first.headers["x-rota-indexable"]) == ("1", "true")
+    etag, modified = first.headers["etag"], first.headers["last-modified"]
+    for headers, status in [
+        ({"if-none-match": f'"other", {etag[2:]}'}, 304),
+        ({"if-modified-since": modified}, 304),
+        ({"if-none-match": '"other"', "if-modified-since": modified}, 200),
+        ({"if-modified-since": "junk"}, 200),
+        ({"if-none-match": etag, "accept": "text/markdown"}, 200),
+    ]:
+        answer = await rota.crawl(url, headers)
+        assert (answer.status, "content-type" in answer.headers) == (status, status == 200), headers
+    assert (answer.text, answer.headers["etag"] != etag) == ("# Kettle\n\n[More](/b)\n", True)
+
+
+async def test_the_proxy_decodes_resolves_and_answers_304(start_rota, site):
+    rota = await start_rota(["api"])
+    packed, headers = gzip.compress(b"shell" * 99_999), {"content-encoding": "gzip", "etag": '"1"'}
+    url = site.serve("/a", packed, headers=headers)
+    assert (await rota.crawl(url)).body == b"shell" * 99_999
+    assert (await rota.crawl(url, {"accept-encoding": "gzip"})).body == packed
+    assert (await rota.crawl(url, {"if-none-match": '"1"'})).status == 304
+    moved = await rota.crawl(site.serve("/x/old", status=301, headers={"location": "../new"}))
+    assert moved.headers["location"] == site.url("/new")
+    with pytest.raises(aiohttp.ClientPayloadError):
+        await rota.crawl(site.serve("/cut", packed[:-20], headers=headers))
+
+
+async def test_a_departing_crawler_cancels_the_fetch(start_rota, site):
+    cancelled = asyncio.Event()
+
+    async def hang(_request):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    rota = await start_rota(["api"], serve={"origin_timeout": "1h"})
+    crawling = asyncio.create_task(rota.crawl(site.handle("/slow", hang)))
+    await until(lambda: site.requests)
+    crawling.cancel()
+    await until(cancelled.is_set)
+
+
+async def test_a_bug_of_ours_falls_back_to_the_origin(rota, site):
+    await rota.add(url := site.url("/a"))
+    await rota.render_next("v1")
+    await rota.sql("UPDATE bodies SET content = 'not gzip'")
+    answer = await rota.crawl(url)
+    assert (answer.status, answer.cache, answer.text) == (200, "error", SHELL)

@@ -29,6 +29,8 @@ def deployment_settings(database_url, temporal_address, domains, **sections):
         "server": {"control_port": new_port(), "crawler_port": new_port()},
         "auth": {"admin_token": ADMIN_TOKEN, "fleet_password": FLEET_PASSWORD},
         "database": {"url": database_url},
+        # A test that only looks at a URL must not put it into rotation.
+        "serve": {"discovery_bots": []},
         "temporal": {"address": temporal_address, "task_queue": uuid.uuid4().hex, "sandbox": True},
         # Upkeep would hide a lost wake-up, so it runs only in a test that sets an interval.
         "upkeep": {"interval": MAX_DURATION},

@@ -1,0 +1,89 @@
+import pytest
+
+TOKEN = {"x-prerender-token": "serve", "x-rota-debug": "1"}
+
+
+def get(rota, target, headers=None, method="HEAD"):
+    return rota.request(method, rota.crawler + target, headers={**TOKEN, **(headers or {})})
+
+
+async def test_forwarded_mode(start_rota, site):
+    serve = {"ingress_mode": "forwarded", "device_source": "path"}
+    rota = await start_rota(["api"], serve=serve, routes=[{"match": "prefix", "path": "/p/"}])
+    via = {"x-forwarded-host": f"{site.host}, cdn.example", "x-forwarded-proto": "http, https"}
+    seen = []
+    for target in ("/mobile/p/1?gclid=1", "/tablet"):
+        headers = (await get(rota, target, via)).headers
+        seen.append([headers[f"x-rota-{name}"] for name in ("url", "device-type", "route-class")])
+    assert seen == [
+        [site.url("/p/1"), "mobile", "prerender"],
+        [site.url("/"), "tablet", "unclassified"],
+    ]
+    assert (await get(rota, "/p/1", via)).status == 404
+    assert (await get(rota, "/mobile/p/1")).status == 400
+
+
+async def test_compat_mode_reads_each_clients_spelling(start_rota, site):
+    rota = await start_rota(
+        ["api"], serve={"ingress_mode": "compat"}, auth={"serve_token": "serve"}
+    )
+    url = site.url("/7%2F8?a=1")
+    escaped = url.replace("%", "%25").replace("?", "%3F")
+    for target, headers in [
+        (f"/{url}", {"x-prerender-int-type": "Node"}),
+        (f"/{url}".replace("://", ":/"), {}),
+        (f"/{escaped}", {"x-prerender-int-type": "Nginx_1"}),
+        (f"/{escaped}", {}),
+        (f"/render?url={escaped.replace(':', '%3A').replace('=', '%3D')}", {}),
+    ]:
+        assert (await get(rota, target, headers)).headers["x-rota-url"] == url, target
+    phone = await get(rota, f"/{url}", {"user-agent": "Android Googlebot/2.1"})
+    assert phone.headers["x-rota-device-type"] == "mobile"
+
+
+@pytest.mark.parametrize("mode", ["prefix", "forwarded", "compat"])
+async def test_no_spelling_or_redirect_reaches_a_host_outside_the_domains(
+    start_rota, site, other_site, mode
+):
+    rota = await start_rota(["api"], serve={"ingress_mode": mode}, auth={"serve_token": "serve"})
+    ours, other = site.host, other_site.host
+    site.serve("/away", status=302, headers={"location": other_site.url("/")})
+    hosts = [
+        other,
+        f"{ours}@{other}",
+        f"{other}%2F@{ours}",
+        f"{other}\\@{ours}",
+        f"{ours}%40{other}",
+    ]
+    paths = ["/away", f"//{other}/", f"/../..//{other}/", f"/@{other}/", f"/\\{other}/"]
+    for host, path in [*((host, "/") for host in hosts), *((ours, path) for path in paths)]:
+        target = {"prefix": f"/p/http://{host}{path}", "compat": f"/http://{host}{path}"}.get(
+            mode, path
+        )
+        headers = {
+            "x-forwarded-host": host,
+            "x-forwarded-proto": "http",
+            "x-prerender-int-type": "Nginx",
+        }
+        answer = await get(rota, target, headers | {"host": other})
+        assert answer.status in ((200, 302) if host == ours else (400, 403)), target
+    assert other_site.requests == []
+
+
+async def test_recache_files_all_or_nothing(start_rota, site, other_site):
+    rota = await start_rota(auth={"serve_token": "serve"})
+    await rota.add(old := site.url("/old"))
+    await rota.render_next("v1")
+    new = site.url("/new")
+
+    async def recache(**body):
+        sent = {"prerenderToken": "serve", **body}
+        return (await rota.request("POST", f"{rota.crawler}/recache", json=sent)).status
+
+    assert await recache(prerenderToken="wrong", url=new) == 401
+    for bad in ({}, {"urls": [new, other_site.url("/")]}, {"urls": [new] * 1001}, {"url": 5}):
+        assert await recache(**bad) == 400
+    assert await rota.count("targets") == 1
+    assert await recache(urls=[old, new], adaptiveType="mobile") == 200
+    assert {(await rota.next_job())["url"] for _ in range(2)} == {old, new}
+    assert (await rota.crawl(old, TOKEN)).cache == "hit"

@@ -1,0 +1,136 @@
+"""What a request for a page that is not there sets off."""
+
+import asyncio
+
+from tests.support.client import failed, rendered
+from tests.support.site import SHELL
+from tests.support.waiting import until
+
+GOOGLEBOT = {"user-agent": "Googlebot/2.1"}
+NOW = {"x-rota-render-now": "now"}
+NEGATIVE_ROUTES = [{"match": "prefix", "path": "/", "negative_cache": True}]
+
+
+async def test_discovery_keeps_within_its_bounds_and_reopens_a_gone_url(start_rota, site):
+    serve = {"discovery_bots": ["googlebot"], "discovery_max_targets": 2}
+    routes = [{"match": "prefix", "path": "/search", "discover_targets": False}]
+    rotation = {
+        "gone_max_strikes_unlisted": 2,
+        "default_interval": "300d",
+        "demand_slice": "400ms",
+        "demand_slices": 200,
+    }
+    rota = await start_rota(serve=serve, routes=routes, rotation=rotation)
+    await rota.add(gone := site.url("/gone"))
+    await rota.post_variants(await rota.next_job(), failed(404))
+    await rota.in_phase(gone, "recheck")
+
+    await rota.crawl(site.url("/by-head"), GOOGLEBOT, method="HEAD")
+    await rota.crawl(site.url("/by-another-bot"), {"user-agent": "GPTBot/1.0"})
+    await rota.crawl(site.serve("/hidden", headers={"x-robots-tag": "noindex"}), GOOGLEBOT)
+    for path in ("/search", "/found", "/one-too-many"):
+        await rota.crawl(site.url(path), GOOGLEBOT)
+    await rota.crawl(gone)
+    # They are handled in order, so the last one's job proves that the others are done.
+    assert (await rota.in_phase(gone, "offered"))["target"]["state"] == "suppressed"
+    targets = await rota.sql("SELECT url FROM targets ORDER BY url")
+    assert [row["url"] for row in targets] == [site.url("/found"), gone]
+    await until(lambda: rota.sql("SELECT 1 FROM visits WHERE url = $1", gone))
+
+
+async def test_waiting_crawlers_share_one_render_and_outwait_a_change(start_rota, site):
+    rota = await start_rota(auth={"render_now_token": "now"})
+    url = site.url("/a")
+    assert (await rota.crawl(url, {"x-rota-render-now": "wrong"})).text == SHELL
+    first = asyncio.create_task(rota.crawl(url, NOW))
+    job = await rota.next_job()
+    await rota.admin("changed", {"url": url})
+    await rota.post_html(job, "outdated")
+    job = await rota.next_job()
+    second = asyncio.create_task(rota.crawl(url, {**NOW, "x-device-type": "mobile"}))
+    await rota.crawl(site.url("/other"))
+    await rota.post_html(job, "current")
+    answers = await asyncio.gather(first, second)
+    assert [answer.text for answer in answers] == ["current on desktop", "current on mobile"]
+    assert answers[0].headers["x-rota-render-now"] == "hit"
+    assert await rota.count("jobs") == 0
+
+    skipping = asyncio.create_task(rota.crawl(url, {**NOW, "cache-control": "no-cache"}))
+    await rota.render_next("again")
+    assert ((await skipping).cache, (await skipping).text) == ("skip", "again on desktop")
+
+
+async def test_a_status_is_handed_back_and_anything_else_falls_back(start_rota, site):
+    rota = await start_rota(
+        auth={"render_now_token": "now"}, serve={"render_now_fallback": "error"}
+    )
+    new = site.url("/new")
+    for number, (render, status, location) in enumerate(
+        [
+            (failed(404), 404, None),
+            (({"outcome": "redirected", "statusCode": 308, "redirectedTo": new}, b""), 308, new),
+            (rendered("moved", redirectedTo=site.url("/spa")), 302, site.url("/spa")),
+            (({"outcome": "error"}, b""), 504, None),
+        ]
+    ):
+        waiting = asyncio.create_task(rota.crawl(url := site.url(f"/{number}"), NOW))
+        while (job := await rota.next_job())["url"] != url:
+            pass  # The permanent redirect's destination.
+        await rota.post_variants(job, render)
+        assert ((await waiting).status, (await waiting).headers.get("location")) == (
+            status,
+            location,
+        )
+
+
+async def test_the_stale_fallback_never_serves_a_wrong_page(start_rota, site):
+    serve = {"render_now_fallback": "stale", "render_now_timeout": "200ms"}
+    rota = await start_rota(auth={"render_now_token": "now"}, serve=serve)
+    await rota.add(url := site.url("/a"))
+    await rota.render_next("v1")
+    await rota.sql("UPDATE pages SET expires_at = now() - interval '9h'")
+    expired = await rota.crawl(url, NOW)
+    assert (expired.text, expired.headers["x-rota-render-now"]) == ("v1 on desktop", "timeout")
+    await rota.admin("changed", {"url": url})
+    assert (await rota.crawl(url, NOW)).text == SHELL
+
+
+async def test_the_negative_cache_serves_rechecks_and_forgets(start_rota, site):
+    rota = await start_rota(
+        ["api"], routes=NEGATIVE_ROUTES, serve={"negative_exclude_bots": ["Googlebot"]}
+    )
+    await rota.crawl(site.serve("/personal", "no", status=404, headers={"set-cookie": "a=1"}))
+    url = site.serve("/a", "not here", status=404)
+    await rota.crawl(url, method="HEAD")
+    remembered = await rota.crawl_when(url, lambda answer: answer.cache == "negative")
+    assert (remembered.status, remembered.text, await rota.count("negatives")) == (
+        404,
+        "not here",
+        1,
+    )
+    assert (await rota.crawl(url, GOOGLEBOT, method="HEAD")).cache == "miss"
+
+    async def age_by(interval):
+        await rota.sql(f"UPDATE negatives SET confirmed_at = now() - interval '{interval}'")
+        site.requests.clear()
+
+    async def rechecked_by(method):
+        await until(lambda: site.requests)
+        await rota.crawl_when(url, lambda answer: answer.cache != "negative-revalidate")
+        return site.requests[0].method == method
+
+    await age_by("2h")
+    assert (await rota.crawl(url)).cache == "negative-revalidate"
+    assert await rechecked_by("HEAD")
+    site.serve("/a", "back")
+    await age_by("2h")
+    await rota.crawl_when(url, lambda answer: answer.status == 200)
+    assert await rota.count("negatives") == 0
+
+
+async def test_a_listed_url_is_never_answered_from_the_negative_cache(start_rota, site):
+    rota = await start_rota(["api"], routes=NEGATIVE_ROUTES)
+    await rota.add(url := site.serve("/a", "not here", status=404))
+    await rota.crawl_when(url, lambda answer: answer.cache == "negative")
+    await rota.sql("UPDATE targets SET sitemap_url = 'listed'")
+    assert ((await rota.crawl(url)).cache, await rota.count("negatives")) == ("miss", 0)
