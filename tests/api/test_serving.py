@@ -96,7 +96,7 @@ async def test_bad_requests_are_refused_before_any_fetch(start_rota, site, other
         (site.url("/"), {**token, "x-prerender": "1"}, 508),
     ]:
         assert (await rota.crawl(url, headers)).status == status, url
-    assert (await rota.request("GET", f"{rota.crawler}/admin/targets")).status == 404
+    assert (await rota.request("GET", f"{rota.crawler}/admin/targets", headers=token)).status == 404
     assert site.requests == other_site.requests == []
 
 
