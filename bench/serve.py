@@ -1,0 +1,156 @@
+"""Cached pages a second, against nginx and npm `prerender`: `python -m bench.serve`.
+
+Each server is one process on loopback, measured alone by `wrk -t1 -c32` with a 30 KB gzip body.
+Every answer must be a 200 from the cache: wrk may count no error and no short answers, and the
+origin, where any other answer would come from, may see no request.
+"""
+
+import argparse
+import asyncio
+import gzip
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import psutil
+from yarl import URL
+
+from bench.harness import scratch_postgres, verdict
+from bench.serve_contenders import (
+    BODY,
+    HTML,
+    PAGE_PATH,
+    TEXT,
+    nginx_from_disk,
+    peer_with_memory_cache,
+    rota_api,
+    store_pages,
+)
+from tests.support.site import Site
+from tests.support.waiting import until
+
+MIB = 2**20
+CONNECTIONS = 32
+SPREAD_PAGES = 1000
+SMALL_CACHE_MIB = 16
+ALL_PAGES = 10 * SMALL_CACHE_MIB * MIB // len(BODY)
+
+
+@dataclass(frozen=True)
+class Run:
+    answers: int
+    bytes: int
+    seconds: float
+    p99_ms: float
+    closes: int
+    failures: int
+
+    @property
+    def rate(self):
+        return self.answers / self.seconds
+
+
+async def wrk(prefix, pages, seconds):
+    process = await asyncio.create_subprocess_exec(
+        *("wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-H", "Accept-Encoding: gzip"),
+        *("-H", "User-Agent: Mozilla/5.0 (compatible; Googlebot/2.1)"),
+        *("-s", Path(__file__).with_name("serve_wrk.lua"), prefix, "--", str(pages)),
+        stdout=asyncio.subprocess.PIPE,
+    )
+    out, _ = await process.communicate()
+    if process.returncode:
+        raise SystemExit(f"wrk ended with status {process.returncode}")
+    return Run(**json.loads(out.splitlines()[-1]))
+
+
+class Bench:
+    def __init__(self, site, client, seconds):
+        self._site, self._client, self._seconds = site, client, seconds
+
+    async def has_page(self, contender, number=0):
+        async with self._client.get(URL(f"{contender.prefix}{number}", encoded=True)) as response:
+            body = await response.read()
+        if (response.status, response.headers.get("content-encoding")) != (200, "gzip"):
+            return False
+        return body == BODY or TEXT in gzip.decompress(body).decode()
+
+    async def read_all(self, contender, pages):
+        numbers = iter(range(pages))
+
+        async def connection():
+            for number in numbers:
+                if not await self.has_page(contender, number):
+                    raise SystemExit(f"{contender.prefix}{number} is not the stored page")
+
+        await asyncio.gather(*(connection() for _ in range(CONNECTIONS)))
+
+    async def measure(self, name, contender, pages=1):
+        await until(lambda: self.has_page(contender))
+        await self.read_all(contender, pages)
+        await wrk(contender.prefix, pages, 1)  # Node needs this to compile its hot code.
+        self._site.requests.clear()
+        run = await wrk(contender.prefix, pages, self._seconds)
+        fetched = sum(request.path.startswith(PAGE_PATH) for request in self._site.requests)
+        # The peer's zlib may pack the same text a little tighter.
+        is_short = run.bytes < 0.98 * len(BODY) * run.answers
+        was_cut = run.closes > (run.answers if contender.closes_connections else 0)
+        if run.failures or fetched or is_short or was_cut or not run.answers:
+            raise SystemExit(f"{name}: not all from the cache: {fetched} origin requests, {run}")
+        print(f"{name:<36}{run.rate:>8.0f} a second, p99 {run.p99_ms:.1f} ms", flush=True)
+        return run.rate
+
+    async def memory_mib(self, contender):
+        """Resident memory after reading every stored page, twice."""
+        await until(lambda: self.has_page(contender))
+        for _ in range(2):
+            await self.read_all(contender, ALL_PAGES)
+        return psutil.Process(contender.pid).memory_info().rss / MIB
+
+
+async def compare(bench, site, database_url):
+    async with nginx_from_disk() as server:
+        nginx = await bench.measure("nginx, from disk", server)
+    site.serve(f"{PAGE_PATH}0", HTML)
+    async with peer_with_memory_cache(site) as server:
+        peer = await bench.measure("prerender, memory cache", server)
+    # From here on, an answer from the origin could not pass for the page.
+    site.serve(f"{PAGE_PATH}0", status=503)
+    async with rota_api(database_url, site, cache_mib=256) as server:
+        hits = await bench.measure("Rota, hits", server)
+        await bench.measure(f"Rota, hits over {SPREAD_PAGES} pages", server, SPREAD_PAGES)
+    async with rota_api(database_url, site, cache_mib=0) as server:
+        reads = await bench.measure(
+            f"Rota, PostgreSQL over {SPREAD_PAGES} pages", server, SPREAD_PAGES
+        )
+        without_cache = await bench.memory_mib(server)
+    async with rota_api(database_url, site, SMALL_CACHE_MIB) as server:
+        with_cache = await bench.memory_mib(server)
+
+    print("hits / nginx:", verdict(hits / nginx, at_least=0.3))
+    print("hits / prerender:", verdict(hits / peer, at_least=25))
+    print("PostgreSQL / nginx:", verdict(reads / nginx, at_least=0.08))
+    print(
+        f"api memory over {ALL_PAGES} pages: {without_cache:.1f} MiB with no cache, "
+        f"{with_cache:.1f} MiB with one of {SMALL_CACHE_MIB} MiB"
+    )
+    print("difference / bound:", verdict((with_cache - without_cache) / SMALL_CACHE_MIB, at_most=1))
+
+
+async def main(seconds):
+    if not shutil.which("wrk"):
+        raise SystemExit("wrk is missing; on Debian or Ubuntu, run `sudo apt-get install wrk`")
+    print(f"{os.cpu_count()} cores, a body of {len(BODY)} bytes, {seconds} s a run", flush=True)
+    client = aiohttp.ClientSession(auto_decompress=False, headers={"accept-encoding": "gzip"})
+    async with client, Site() as site, scratch_postgres() as postgres:
+        database_url = await postgres.new_database()
+        await store_pages(database_url, site, ALL_PAGES)
+        await compare(Bench(site, client, seconds), site, database_url)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=8, help="the length of each run")
+    asyncio.run(main(parser.parse_args().seconds))

@@ -1,0 +1,99 @@
+"""The servers that bench.serve compares. Page N of each is at its `prefix` followed by N."""
+
+import gzip
+import os
+import random
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import asyncpg
+
+from cli.stack.children import Program
+from renderer.chromium import find_chromium
+from tests.clients.programs import listening, running_nginx
+from tests.support.client import ADMIN_TOKEN, FLEET_PASSWORD
+from tests.support.commands import ROTA
+from tests.support.npm import npm_packages
+from tests.support.ports import new_port
+
+PEER = Path(__file__).with_name("serve_peer")
+PAGE_PATH = "/page/"
+# 30 KB once compressed. Real HTML of that size is longer, and would cost the peer more to compress.
+TEXT = random.Random(1).randbytes(26_000).hex(" ", 500)
+HTML = f"<html><head><title>page</title></head><body>{TEXT}</body></html>"
+BODY = gzip.compress(HTML.encode())
+
+_STORE_PAGES = """
+    WITH stored AS (
+        INSERT INTO bodies (encoding, decoded_size, content)
+        SELECT 'gzip', $1, $2 FROM generate_series(1, $3) RETURNING id
+    )
+    INSERT INTO pages (url, device, status, headers, body_id, granted_at, rendered_at, expires_at)
+    SELECT $4::text || row_number() OVER () - 1, 'desktop', 200,
+        '{"content-type": "text/html; charset=utf-8"}', id, now(), now(), now() + interval '1 day'
+    FROM stored
+"""
+
+
+@dataclass(frozen=True)
+class Contender:
+    prefix: str
+    pid: int | None = None
+    closes_connections: bool = False
+
+
+@asynccontextmanager
+async def nginx_from_disk():
+    port = new_port()
+    with TemporaryDirectory(prefix="rota-bench-") as folder:
+        Path(folder, "0").write_bytes(BODY)
+        server = f"""server {{
+            listen 127.0.0.1:{port}; root {folder};
+            sendfile on; tcp_nopush on; keepalive_requests 100000000;
+            default_type text/html; add_header Content-Encoding gzip;
+        }}"""
+        async with running_nginx(server, port):
+            yield Contender(f"http://127.0.0.1:{port}/")
+
+
+@asynccontextmanager
+async def peer_with_memory_cache(site):
+    packages, port = await npm_packages(PEER), new_port()
+    command = [packages.node, PEER / "server.js", find_chromium(None), str(port), str(new_port())]
+    # By default it logs two lines a request, and forgets a page after a minute.
+    variables = packages.variables | {"DISABLE_LOGGING": "1", "CACHE_TTL": "86400"}
+    async with listening(Program("prerender", command, os.environ | variables), port):
+        # It sends no length with a gzip body, and so ends each by closing the connection.
+        yield Contender(f"http://127.0.0.1:{port}/{site.url(PAGE_PATH)}", closes_connections=True)
+
+
+async def store_pages(database_url, site, count):
+    """By SQL, since thousands of results would take the whole run to apply."""
+    connection = await asyncpg.connect(database_url)
+    try:
+        await connection.execute(_STORE_PAGES, len(HTML), BODY, count, site.url(PAGE_PATH))
+        # Or PostgreSQL would do both in the middle of a measurement.
+        await connection.execute("VACUUM ANALYZE")
+        await connection.execute("CHECKPOINT")
+    finally:
+        await connection.close()
+
+
+@asynccontextmanager
+async def rota_api(database_url, site, cache_mib):
+    port = new_port()
+    variables = {
+        "ROTA_DOMAINS": site.host,
+        "ROTA_SERVER__CONTROL_PORT": str(new_port()),
+        "ROTA_SERVER__CRAWLER_PORT": str(port),
+        "ROTA_AUTH__ADMIN_TOKEN": ADMIN_TOKEN,
+        "ROTA_AUTH__FLEET_PASSWORD": FLEET_PASSWORD,
+        "ROTA_DATABASE__URL": database_url,
+        # Nothing listens there: serving needs no Temporal.
+        "ROTA_TEMPORAL__ADDRESS": f"127.0.0.1:{new_port()}",
+        "ROTA_SERVE__CACHE_MIB": str(cache_mib),
+    }
+    async with listening(Program("api", [ROTA, "api"], os.environ | variables), port) as child:
+        yield Contender(f"http://127.0.0.1:{port}/p/{site.url(PAGE_PATH)}", child.process.pid)
