@@ -40,7 +40,7 @@ def rendered(html, **fields):
     headers = {"content-type": "text/html; charset=utf-8", "content-encoding": "gzip"}
     variant = {"outcome": "rendered", "statusCode": 200, "isIndexable": True, **fields}
     variant["headers"] = headers | fields.get("headers", {})
-    return variant, gzip.compress(html.encode())
+    return variant, gzip.compress(html.encode(), mtime=0)
 
 
 def failed(status=503):
