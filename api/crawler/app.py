@@ -1,5 +1,7 @@
 """Decides what answers a crawler: a stored page, a render, a remembered 404, or the origin."""
 
+import time
+
 import structlog
 from starlette.types import Receive, Scope, Send
 
@@ -157,9 +159,8 @@ class CrawlerApp:
     async def _send_page(
         self, exchange: Exchange, wanted: Wanted, entry: Entry, status: ServeStatus, source: str
     ) -> None:
-        page = entry.read.page
-        describe(exchange, wanted, status, source, page)
-        await self._pages.send(exchange, entry, (entry.now - page.rendered_at).total_seconds())
+        describe(exchange, wanted, status, source, entry.read.page)
+        await self._pages.send(exchange, entry)
 
     async def _hand_back(
         self, exchange: Exchange, wanted: Wanted, handback: Handback, status: ServeStatus
@@ -217,10 +218,16 @@ class CrawlerApp:
     def _status_of(self, entry: Entry | None) -> ServeStatus:
         if entry is None:
             return ServeStatus.MISS
+        if time.monotonic() < entry.hit_until:
+            return ServeStatus.HIT
         read = entry.read
-        return serve_status(
+        status = serve_status(
             read.page, read.last_change_at, read.invalidated_at, entry.now, self._settings
         )
+
+        if status is ServeStatus.HIT:
+            entry.hit_until = entry.read_at + (read.page.expires_at - read.now).total_seconds()
+        return status
 
     def _is_withheld(self, entry: Entry) -> bool:
         read = entry.read

@@ -14,6 +14,7 @@ from rota.domain.times import unix_ms
 from rota.store.serving import PageRead
 
 CONVERSIONS_AT_ONCE = 2
+MAX_MARKDOWN_WAITING = 16
 
 _REPLAYED = ("content-type", "cache-control", "vary", "x-robots-tag", "retry-after")
 # Rota sets these itself. The origin's validators describe the shell, which stays the same when a
@@ -43,19 +44,25 @@ class PageSender:
     def __init__(self, cache: PageCache, serve: ServeSettings) -> None:
         self._cache = cache
         self._serve = serve
-        self._converting = asyncio.Semaphore(CONVERSIONS_AT_ONCE)
+        self._markdown_count = 0
+        # Markdown is slow, so it has a queue of its own.
+        self._converting = {
+            True: asyncio.Semaphore(1),
+            False: asyncio.Semaphore(CONVERSIONS_AT_ONCE),
+        }
 
-    async def send(self, exchange: Exchange, entry: Entry, age_s: float) -> None:
+    async def send(self, exchange: Exchange, entry: Entry) -> None:
         read = entry.read
-        as_markdown = (
-            prefers_markdown(exchange.header("accept") or "")
-            and read.decoded_size <= MAX_HTML_BYTES
-        )
         encoding = choose_encoding(read.encoding, (exchange.header("accept-encoding") or "")[:200])
-        form = entry.forms.get((as_markdown, encoding)) or await self._make_form(
-            entry, as_markdown, encoding
+        form = None
+        if prefers_markdown(exchange.header("accept") or ""):
+            form = entry.forms.get((True, encoding)) or await self._markdown(entry, encoding)
+        form = (
+            form
+            or entry.forms.get((False, encoding))
+            or await self._make_form(entry, False, encoding)
         )
-        headers = [*form.headers, (b"age", b"%d" % max(age_s, 0))]
+        headers = [*form.headers, (b"age", b"%d" % max(entry.age_s, 0))]
         if read.page.status == 200 and is_unmodified(
             exchange.header("if-none-match"),
             exchange.header("if-modified-since"),
@@ -66,11 +73,23 @@ class PageSender:
         else:
             await exchange.answer(read.page.status, headers, form.body)
 
+    async def _markdown(self, entry: Entry, encoding: str) -> Form | None:
+        """None if the page is too large or too deep, or too many wait. HTML will do then."""
+        if entry.read.decoded_size > MAX_HTML_BYTES or self._markdown_count >= MAX_MARKDOWN_WAITING:
+            return None
+        self._markdown_count += 1
+        try:
+            return await self._make_form(entry, True, encoding)
+        except RecursionError:
+            return None
+        finally:
+            self._markdown_count -= 1
+
     async def _make_form(self, entry: Entry, as_markdown: bool, encoding: str) -> Form:
         read, page = entry.read, entry.read.page
         body = read.content
         if as_markdown or encoding != read.encoding:
-            async with self._converting:
+            async with self._converting[as_markdown]:
                 if made_meanwhile := entry.forms.get((as_markdown, encoding)):
                     return made_meanwhile
                 body = await asyncio.to_thread(_convert, read, as_markdown, encoding)
@@ -83,8 +102,7 @@ class PageSender:
             *raw_headers(
                 replayed_headers(stored, self._serve) + declared_headers(page.meta_headers)
             ),
-            (b"vary", b"Accept-Encoding"),
-            (b"vary", b"Accept"),
+            (b"vary", b"Accept-Encoding, Accept"),
             (b"etag", etag.encode()),
             (b"last-modified", last_modified.encode()),
         ]

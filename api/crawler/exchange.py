@@ -1,5 +1,6 @@
 """One crawler request and its answer, over ASGI."""
 
+import asyncio
 import re
 from collections.abc import AsyncIterator, Iterable, Mapping
 
@@ -8,6 +9,9 @@ from starlette.types import Receive, Scope, Send
 
 Headers = list[tuple[str, str]]
 RawHeaders = list[tuple[bytes, bytes]]
+
+# A client that neither sends nor reads for this long gives up its connection to the origin.
+STALL_LIMIT_S = 30
 
 _LEGAL_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
 _ILLEGAL_IN_VALUE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -67,7 +71,9 @@ class Exchange:
         return length not in (None, "0") or self.header("transfer-encoding") is not None
 
     async def request_body(self) -> AsyncIterator[bytes]:
-        while (message := await self._receive())["type"] == "http.request":
+        while (message := await asyncio.wait_for(self._receive(), STALL_LIMIT_S))[
+            "type"
+        ] == "http.request":
             yield message.get("body", b"")
             if not message.get("more_body"):
                 return

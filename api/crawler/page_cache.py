@@ -35,12 +35,19 @@ class Entry:
     read: PageRead
     read_at: float
     size: int
+    hit_until: float = 0
+    """On the monotonic clock. Until then, nothing but an eviction changes its status."""
     forms: dict[tuple[bool, str], Form] = field(default_factory=dict)
 
     @property
     def now(self) -> datetime:
         """PostgreSQL's clock, carried forward. It errs late, so no page outlives its time."""
         return self.read.now + timedelta(seconds=time.monotonic() - self.read_at)
+
+    @property
+    def age_s(self) -> float:
+        since_read = time.monotonic() - self.read_at
+        return (self.read.now - self.read.page.rendered_at).total_seconds() + since_read
 
 
 class PageCache:
@@ -70,7 +77,7 @@ class PageCache:
     async def read(self, url: str, device: str, scopes: list[str]) -> Entry | None:
         """From PostgreSQL. If an eviction comes during the read, the page is not kept."""
         key, read_at = (url, device), time.monotonic()
-        self._fills[key] = fill = object()
+        fill = self._fills.setdefault(key, object())
         try:
             async with asyncio.timeout(READ_TIMEOUT_S):
                 read = await self._reader.read(url, device, scopes)

@@ -10,7 +10,7 @@ import ada_url
 from aiohttp import ClientError, ClientResponse
 
 from api.crawler.cached import KEPT_ON_304
-from api.crawler.exchange import Exchange, Headers, picked, raw_headers
+from api.crawler.exchange import STALL_LIMIT_S, Exchange, Headers, picked, raw_headers
 from api.crawler.ingress import Wanted
 from rota.domain.devices import profile_of
 from rota.domain.encodings import is_accepted
@@ -151,13 +151,18 @@ async def send_body(
     exchange: Exchange, status: int, headers: dict[str, str], chunks: AsyncIterator[bytes]
 ) -> None:
     """Send an origin's body, decoded if the crawler does not take gzip."""
-    if headers.get("content-encoding", "").lower() == "gzip" and not _takes_gzip(exchange):
-        del headers["content-encoding"]
-        headers.pop("content-length", None)
-        chunks = _gunzipped(chunks)
+    if headers.get("content-encoding", "").lower() == "gzip":
+        if not _takes_gzip(exchange):
+            del headers["content-encoding"]
+            headers.pop("content-length", None)
+            chunks = _gunzipped(chunks)
+        elif "content-length" not in headers and status != 206:
+            # With no length, the end of the connection could pass for the end of the body.
+            chunks = _gunzipped(chunks, only_check=True)
     await exchange.start(status, raw_headers(headers.items()))
     async for chunk in chunks:
-        await exchange.write(chunk)
+        async with asyncio.timeout(STALL_LIMIT_S):
+            await exchange.write(chunk)
     await exchange.write(b"", is_last=True)
 
 
@@ -190,18 +195,27 @@ async def _chunks(response: ClientResponse, kept: bytearray | None) -> AsyncIter
         yield chunk
 
 
-async def _gunzipped(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    stream, is_empty = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS), True
+async def _gunzipped(
+    chunks: AsyncIterator[bytes], *, only_check: bool = False
+) -> AsyncIterator[bytes]:
+    """Raises unless the gzip stream is whole. With `only_check`, it passes through as it is."""
+    stream = None
     try:
         async for chunk in chunks:
-            is_empty = is_empty and not chunk
-            while decoded := stream.decompress(chunk, _CHUNK_BYTES):
-                yield decoded
+            left, decoded = chunk, b""
+            while left or len(decoded) == _CHUNK_BYTES:
+                if stream is None or (stream.eof and left):  # A stream may have several members.
+                    stream = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
+                decoded = stream.decompress(left, _CHUNK_BYTES)
+                left = stream.unused_data if stream.eof else stream.unconsumed_tail
+                if decoded and not only_check:
+                    yield decoded
                 await asyncio.sleep(0)  # A small chunk can decode to a great deal.
-                chunk = stream.unconsumed_tail
+            if only_check:
+                yield chunk
     except zlib.error as error:
         raise OriginError("the origin's gzip stream is broken") from error
-    if not (stream.eof or is_empty):
+    if stream and not stream.eof:
         raise OriginError("the origin's gzip stream was cut off")
 
 

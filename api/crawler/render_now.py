@@ -54,8 +54,12 @@ class RenderNow:
                 continue
             entry = await self._cache.read(url, device, wanted.scopes)
             if entry is None or entry.read.page.rendered_at < handback.rendered_at:
-                return handback if handback.status else None
-            if not is_wrong(entry.read.page, entry.read.last_change_at):
+                return handback if device in handback.devices else None
+            read = entry.read
+            # The invalidation's pad is not applied: this render is known to have begun after it.
+            if not any(
+                is_wrong(read.page, at) for at in (read.last_change_at, read.invalidated_at)
+            ):
                 return entry
             # The page changed during its render, so it takes another.
             asked = await commit_waiting_ask(

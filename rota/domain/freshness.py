@@ -21,7 +21,7 @@ class ServeStatus(StrEnum):
 
     @property
     def is_served(self) -> bool:
-        return self in (ServeStatus.HIT, ServeStatus.SWR)
+        return self in ("hit", "swr")
 
 
 def is_wrong(page: Page, last_change_at: datetime | None) -> bool:

@@ -271,5 +271,6 @@ handbacks = Table(
     Column("status", SmallInteger),
     Column("headers", JSONB, nullable=False),
     Column("meta_headers", JSONB, nullable=False),
+    Column("devices", ARRAY(Text), nullable=False),
     Index("handbacks_by_age", "applied_at"),
 )

@@ -100,6 +100,7 @@ async def test_the_negative_cache_serves_rechecks_and_forgets(start_rota, site):
         ["api"], routes=NEGATIVE_ROUTES, serve={"negative_exclude_bots": ["Googlebot"]}
     )
     await rota.crawl(site.serve("/personal", "no", status=404, headers={"set-cookie": "a=1"}))
+    await rota.crawl(site.serve("/varies", "no", status=404, headers={"vary": "Accept"}))
     url = site.serve("/a", "not here", status=404)
     await rota.crawl(url, method="HEAD")
     remembered = await rota.crawl_when(url, lambda answer: answer.cache == "negative")
@@ -134,3 +135,20 @@ async def test_a_listed_url_is_never_answered_from_the_negative_cache(start_rota
     await rota.crawl_when(url, lambda answer: answer.cache == "negative")
     await rota.sql("UPDATE targets SET sitemap_url = 'listed'")
     assert ((await rota.crawl(url)).cache, await rota.count("negatives")) == ("miss", 0)
+
+
+async def test_a_waiter_gets_neither_an_invalidated_render_nor_another_devices_redirect(
+    start_rota, site
+):
+    rota = await start_rota(auth={"render_now_token": "now"})
+    waiting = asyncio.create_task(rota.crawl(site.url("/a"), NOW))
+    job = await rota.next_job()
+    await rota.admin("invalidations", {"reason": "sale"})
+    await rota.post_html(job, "old price")
+    await rota.post_html(await rota.next_job(), "new price")
+    assert (await waiting).text == "new price on desktop"
+
+    waiting = asyncio.create_task(rota.crawl(site.url("/b"), NOW))
+    to_mobile = {"outcome": "redirected", "statusCode": 302, "redirectedTo": site.url("/m")}, b""
+    await rota.post_variants(await rota.next_job(), rendered("wide"), to_mobile)
+    assert ((await waiting).status, (await waiting).text) == (200, SHELL)

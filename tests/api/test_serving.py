@@ -34,7 +34,7 @@ async def test_a_body_is_decoded_only_for_a_client_that_does_not_accept_it(rota,
     packed = await rota.crawl(url, {"accept-encoding": "gzip"})
     assert gzip.decompress(packed.body) == "é".encode()
     assert packed.headers.getall("x-robots-tag") == ["noarchive", "nosnippet"]
-    assert packed.headers.getall("vary") == ["Accept-Encoding", "Accept"]
+    assert packed.headers.getall("vary") == ["Accept-Encoding, Accept"]
     assert packed.headers.get("etag") != '"shell"'
     plain = await rota.crawl(url, {"accept-encoding": "gzip;q=0"})
     assert (plain.text, "content-encoding" in plain.headers) == ("é", False)
@@ -146,6 +146,9 @@ async def test_the_proxy_decodes_resolves_and_answers_304(start_rota, site):
     rota = await start_rota(["api"])
     packed, headers = gzip.compress(b"shell" * 99_999), {"content-encoding": "gzip", "etag": '"1"'}
     url = site.serve("/a", packed, headers=headers)
+    assert (
+        await rota.crawl(site.serve("/two", packed * 2, headers=headers))
+    ).body == b"shell" * 199_998
     assert (await rota.crawl(url)).body == b"shell" * 99_999
     assert (await rota.crawl(url, {"accept-encoding": "gzip"})).body == packed
     assert (await rota.crawl(url, {"if-none-match": '"1"'})).status == 304
@@ -177,3 +180,10 @@ async def test_a_bug_of_ours_falls_back_to_the_origin(rota, site):
     await rota.sql("UPDATE bodies SET content = 'not gzip'")
     answer = await rota.crawl(url)
     assert (answer.status, answer.cache, answer.text) == (200, "error", SHELL)
+
+
+async def test_a_page_too_deep_for_markdown_goes_out_as_html(rota, site):
+    await rota.add(url := site.url("/a"))
+    await rota.render_next("<div>" * 2000)
+    answer = await rota.crawl(url, {"accept": "text/markdown"})
+    assert (answer.cache, answer.headers["content-type"]) == ("hit", "text/html; charset=utf-8")

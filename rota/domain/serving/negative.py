@@ -1,5 +1,6 @@
 """Remembers an origin's 404, to spare it the same question again."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -35,7 +36,10 @@ def is_storable(status: int, headers: Mapping[str, str], serve: ServeSettings) -
     is_personal = (
         "set-cookie" in headers or "private" in cache_control or "no-store" in cache_control
     )
-    return status in serve.negative_statuses and not is_personal
+    # An entry is kept per device. Anything else that the answer depends on is one crawler's own.
+    varies = set(re.findall(r"[^,\s]+", headers.get("vary", "").lower()))
+    is_shared = not is_personal and varies <= {"accept-encoding", "user-agent", "origin", "cookie"}
+    return status in serve.negative_statuses and is_shared
 
 
 def use_of(

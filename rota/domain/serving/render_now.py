@@ -1,6 +1,6 @@
 """A crawler that waits for a render: how it asks, and what it is told."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -24,6 +24,8 @@ class Handback:
     rendered_at: datetime
     applied_at: datetime
     status: int | None = None
+    devices: Sequence[str] = ()
+    """Those whose render got this answer. A site may redirect only its mobile visitors."""
     headers: Mapping[str, str] = field(default_factory=dict)
     meta_headers: Mapping[str, str] = field(default_factory=dict)
     """What the page declared, and where it redirects to."""
@@ -39,8 +41,14 @@ def ask_or_join(state: UrlState, device: str, settings: Settings, now: datetime)
 
 def handback_of(url: str, result: AcceptedResult, settings: Settings, now: datetime) -> Handback:
     """A redirect or an error status stores no page, yet is what the crawler must hear."""
-    plain = Handback(result.job_id, result.rendered_at, now)
     for variant in result.variants:
+        alike = [
+            other.device_type
+            for other in result.variants
+            if (other.status_code, other.redirected_to)
+            == (variant.status_code, variant.redirected_to)
+        ]
+        plain = Handback(result.job_id, result.rendered_at, now, devices=alike)
         status, declared = variant.status_code or 0, dict(variant.meta_headers)
         if variant.outcome != Outcome.ERROR and (to := destination_of(variant, url, settings)):
             query = f"?{to.parsed.query}" if to.parsed.query else ""
@@ -49,4 +57,4 @@ def handback_of(url: str, result: AcceptedResult, settings: Settings, now: datet
             return replace(plain, status=status, headers=variant.headers, meta_headers=declared)
         if variant.reason == "http-error" and 400 <= status < 600:
             return replace(plain, status=status, headers=variant.headers, meta_headers=declared)
-    return plain
+    return Handback(result.job_id, result.rendered_at, now)

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 from alembic import op
-from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 revision = "0004"
 down_revision = "0003"
@@ -38,6 +38,7 @@ def upgrade() -> None:
         sa.Column("status", sa.SmallInteger),
         sa.Column("headers", JSONB, nullable=False),
         sa.Column("meta_headers", JSONB, nullable=False),
+        sa.Column("devices", ARRAY(sa.Text), nullable=False),
         sa.Index("handbacks_by_age", "applied_at"),
     )
     op.create_index(
