@@ -16,6 +16,7 @@ from api.crawler.page_cache import Entry, PageCache
 from api.crawler.proxy import OriginAnswer, Proxy
 from api.crawler.recache import RECACHE_PATH, recache
 from api.crawler.render_now import RenderNow
+from api.crawler.shortcuts import Shortcuts, request_key
 from rota.domain.errors import OutageError
 from rota.domain.freshness import ServeStatus, is_old, is_wrong, serve_status
 from rota.domain.serving.discovery import is_live_page
@@ -39,6 +40,7 @@ class CrawlerApp:
         self._settings = settings
         self._database = database
         self._cache = cache
+        self._shortcuts = Shortcuts(cache)
         self._ingress = Ingress(settings)
         self._pages = PageSender(cache, settings.serve)
         self._proxy = Proxy(origin, settings)
@@ -46,7 +48,16 @@ class CrawlerApp:
         self._render_now = RenderNow(database, cache, settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        key = request_key(scope)
+        if url := await self._shortcuts.answer(key, send):
+            self.aftermath.note_visit(url)
+            return
         exchange = Exchange(scope, receive, send)
+        await self._answer(exchange)
+        if exchange.plain_hit and not exchange.extra_headers and self._settings.serve.cache_mib:
+            self._shortcuts.remember(key, *exchange.plain_hit)
+
+    async def _answer(self, exchange: Exchange) -> None:
         try:
             refuse_loop(exchange)
             if exchange.method == "POST" and exchange.raw_path == RECACHE_PATH:

@@ -23,6 +23,7 @@ _NEVER_FROM_META = (
     *("age", "connection", "content-", "date", "etag", "keep-alive", "last-modified", "proxy-"),
     *("set-cookie", "trailer", "transfer-encoding", "upgrade", "x-rota-"),
 )
+_NEVER_PLAIN = ("if-none-match", "if-modified-since", "x-rota-render-now")
 KEPT_ON_304 = frozenset(
     (b"cache-control", b"expires", b"date", b"etag", b"last-modified", b"vary", b"age")
 )
@@ -55,14 +56,14 @@ class PageSender:
         read = entry.read
         encoding = choose_encoding(read.encoding, (exchange.header("accept-encoding") or "")[:200])
         form = None
-        if prefers_markdown(exchange.header("accept") or ""):
+        if wants_markdown := prefers_markdown(exchange.header("accept") or ""):
             form = entry.forms.get((True, encoding)) or await self._markdown(entry, encoding)
         form = (
             form
             or entry.forms.get((False, encoding))
             or await self._make_form(entry, False, encoding)
         )
-        headers = [*form.headers, (b"age", b"%d" % max(entry.age_s, 0))]
+        headers = [*form.headers, (b"age", b"%d" % entry.age_s)]
         if read.page.status == 200 and is_unmodified(
             exchange.header("if-none-match"),
             exchange.header("if-modified-since"),
@@ -72,6 +73,8 @@ class PageSender:
             await exchange.answer(304, [pair for pair in headers if pair[0] in KEPT_ON_304])
         else:
             await exchange.answer(read.page.status, headers, form.body)
+            if form.is_markdown == wants_markdown and not any(map(exchange.header, _NEVER_PLAIN)):
+                exchange.plain_hit = (read.page.url, read.page.device, (wants_markdown, encoding))
 
     async def _markdown(self, entry: Entry, encoding: str) -> Form | None:
         """None if the page is too large or too deep, or too many wait. HTML will do then."""
@@ -108,7 +111,7 @@ class PageSender:
         ]
         if encoding != IDENTITY:
             headers.append((b"content-encoding", encoding.encode()))
-        form = Form(headers, body, etag, last_modified)
+        form = Form(headers, body, etag, last_modified, as_markdown)
         self._cache.add_form(entry, (as_markdown, encoding), form)
         return form
 

@@ -1,17 +1,29 @@
 """One crawler request and its answer, over ASGI."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator, Iterable, Mapping
 
 import structlog
 from starlette.types import Receive, Scope, Send
 
+from rota.process.lifecycle import within
+
 Headers = list[tuple[str, str]]
 RawHeaders = list[tuple[bytes, bytes]]
 
 # A client that neither sends nor reads for this long gives up its connection to the origin.
 STALL_LIMIT_S = 30
+
+# Every header that can decide an answer. No other can be read, so no shortcut can overlook one.
+READ_HEADERS = {
+    name: name.encode()
+    for name in (
+        *("accept", "accept-encoding", "cache-control", "connection", "content-length"),
+        *("if-modified-since", "if-none-match", "transfer-encoding", "user-agent", "x-device-type"),
+        *("x-forwarded-host", "x-forwarded-proto", "x-prerender", "x-prerender-int-type"),
+        *("x-prerender-token", "x-rota-debug", "x-rota-render-miss", "x-rota-render-now"),
+    )
+}
 
 _LEGAL_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
 _ILLEGAL_IN_VALUE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -50,6 +62,8 @@ class Exchange:
         self.query: str = scope["query_string"].decode(errors="replace")
         self.has_started = False
         self.has_ended = False
+        self.plain_hit: tuple[str, str, tuple[bool, str]] | None = None
+        """The URL, device and form, if the same request would get the same page again."""
         self.extra_headers: dict[str, str] = {}
         """Added to whatever the answer turns out to be."""
         self._headers: RawHeaders = scope["headers"]
@@ -58,7 +72,7 @@ class Exchange:
         self._send = send
 
     def header(self, name: str) -> str | None:
-        value = self._first_values.get(name.encode())
+        value = self._first_values.get(READ_HEADERS[name])
         return None if value is None else value.decode("latin-1")
 
     @property
@@ -71,9 +85,7 @@ class Exchange:
         return length not in (None, "0") or self.header("transfer-encoding") is not None
 
     async def request_body(self) -> AsyncIterator[bytes]:
-        while (message := await asyncio.wait_for(self._receive(), STALL_LIMIT_S))[
-            "type"
-        ] == "http.request":
+        while (message := await within(self._receive(), STALL_LIMIT_S))["type"] == "http.request":
             yield message.get("body", b"")
             if not message.get("more_body"):
                 return

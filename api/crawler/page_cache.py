@@ -28,6 +28,7 @@ class Form:
     body: bytes
     etag: str
     last_modified: str
+    is_markdown: bool
 
 
 @dataclass(slots=True)
@@ -35,6 +36,7 @@ class Entry:
     read: PageRead
     read_at: float
     size: int
+    age_when_read_s: float
     hit_until: float = 0
     """On the monotonic clock. Until then, nothing but an eviction changes its status."""
     forms: dict[tuple[bool, str], Form] = field(default_factory=dict)
@@ -46,8 +48,7 @@ class Entry:
 
     @property
     def age_s(self) -> float:
-        since_read = time.monotonic() - self.read_at
-        return (self.read.now - self.read.page.rendered_at).total_seconds() + since_read
+        return self.age_when_read_s + time.monotonic() - self.read_at
 
 
 class PageCache:
@@ -87,7 +88,8 @@ class PageCache:
                 del self._fills[key]
         if read is None:
             return None
-        entry = Entry(read, read_at, len(read.content) + len(url) + ENTRY_OVERHEAD_BYTES)
+        age_s = max(0, (read.now - read.page.rendered_at).total_seconds())
+        entry = Entry(read, read_at, len(read.content) + len(url) + ENTRY_OVERHEAD_BYTES, age_s)
         if is_undisturbed and entry.size <= self._max_size:
             self._drop(key)
             self._entries[key] = entry

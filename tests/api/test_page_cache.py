@@ -143,3 +143,22 @@ async def test_crawlers_are_answered_through_an_outage_of_either_server(start_ro
         await temporal.stop()
         assert (await rota.crawl(url, {"x-device-type": "mobile"})).text == "v1 on mobile"
         await rota.close()
+
+
+async def test_a_repeated_request_gets_the_same_answer_until_the_page_is_wrong(start_rota, site):
+    rota = await start_rota(auth={"serve_token": "serve"})
+    await rota.add(url := site.url("/a"))
+    await rota.render_next("v1")
+
+    async def get(**headers):
+        sent = {"x-prerender-token": "serve", **headers}
+        answer = await rota.request("GET", f"{rota.crawler}/p/{url}", headers=sent)
+        return answer.status, answer.text, sorted(answer.headers)
+
+    first = await get()
+    assert first[1] == "v1 on desktop"
+    assert [await get() for _ in range(3)] == [first] * 3
+    assert (await get(**{"x-device-type": "mobile"}))[1] == "v1 on mobile"
+    assert (await get(**{"x-prerender-token": "wrong"}))[0] == 401
+    await rota.admin("changed", {"url": url})
+    assert (await get())[1] == SHELL

@@ -131,7 +131,7 @@ class RotaClient:
     async def render_next(self, html):
         """Take the next job, post `html` for it, and wait until that is applied."""
         job = await self.next_job()
-        await self.post_html(job, html)
+        await self.post_html(job, html, leaseToken=job["leaseToken"])
         return await self.settled(job["url"])
 
     async def crawl(self, url, headers=None, method="GET", **options):

@@ -1,0 +1,59 @@
+"""Remembers which page answered a request, so that the same request skips straight to it.
+
+A shortcut holds no page and no verdict on one: the page cache is asked every time.
+"""
+
+import time
+
+from starlette.types import Scope, Send
+
+from api.crawler.exchange import READ_HEADERS
+from api.crawler.page_cache import PageCache
+
+MAX_SHORTCUTS = 8192
+MAX_KEY_BYTES = 1024
+
+RequestKey = tuple[object, ...]
+
+_READ_NAMES = frozenset(READ_HEADERS.values())
+
+
+def request_key(scope: Scope) -> RequestKey:
+    """All of a request that can decide its answer."""
+    headers = [pair for pair in scope["headers"] if pair[0] in _READ_NAMES]
+    return (scope["method"], scope["raw_path"], scope["query_string"], *headers)
+
+
+class Shortcuts:
+    def __init__(self, cache: PageCache) -> None:
+        self._cache = cache
+        self._known: dict[RequestKey, tuple[str, str, tuple[bool, str]]] = {}
+
+    def remember(self, key: RequestKey, url: str, device: str, kind: tuple[bool, str]) -> None:
+        if len(repr(key)) <= MAX_KEY_BYTES:
+            if len(self._known) >= MAX_SHORTCUTS:
+                self._known.clear()
+            self._known[key] = (url, device, kind)
+
+    async def answer(self, key: RequestKey, send: Send) -> str | None:
+        """The page's URL if it was sent. None leaves the request to the full path."""
+        if (known := self._known.get(key)) is None:
+            return None
+        url, device, kind = known
+        entry = self._cache.get(url, device)
+        if (
+            entry is None
+            or time.monotonic() >= entry.hit_until
+            or not (form := entry.forms.get(kind))
+        ):
+            return None
+        headers = [
+            *form.headers,
+            (b"age", b"%d" % entry.age_s),
+            (b"content-length", b"%d" % len(form.body)),
+        ]
+        await send(
+            {"type": "http.response.start", "status": entry.read.page.status, "headers": headers}
+        )
+        await send({"type": "http.response.body", "body": form.body})
+        return url
