@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from api.services import UsesServices
 from rota.domain.errors import OutageError
+from rota.process.lifecycle import within
 from rota.store.schema import check_schema
 from workflows.client import check_temporal
 
@@ -44,7 +45,7 @@ async def readyz(services: UsesServices, response: Response) -> Readiness:
 
 async def _verdict(check: Awaitable[None], limit: timedelta) -> str:
     try:
-        await asyncio.wait_for(check, limit.total_seconds())
+        await within(check, limit.total_seconds())
     except OutageError as error:
         return str(error)
     except TimeoutError:

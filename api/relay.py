@@ -8,6 +8,7 @@ import structlog
 
 from api.services import Services
 from rota.domain.errors import OutageError
+from rota.process.lifecycle import within
 from rota.store.notifications import Channel, Listener
 from rota.store.outbox import Delivery, mark_delivered, postpone_delivery, reserve_deliveries
 from workflows.client import CALL_TIMEOUT, signal_rotation
@@ -46,7 +47,7 @@ class Relay:
                 continue
             await asyncio.sleep(BATCH_GAP_S)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._woken.wait(), IDLE_WAIT_S)
+                await within(self._woken.wait(), IDLE_WAIT_S)
 
     async def _deliver_batch(self) -> int:
         database = self._services.database

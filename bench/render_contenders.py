@@ -16,6 +16,7 @@ import aiohttp
 import psutil
 
 from bench.harness import cpu_seconds
+from rota.process.lifecycle import within
 from tests.support.npm import npm_packages
 from tests.support.ports import new_port
 
@@ -118,7 +119,7 @@ async def _stop(process, head):
     family = [head, *head.children(recursive=True)]
     process.terminate()
     with suppress(TimeoutError):
-        await asyncio.wait_for(process.wait(), STOP_LIMIT_S)
+        await within(process.wait(), STOP_LIMIT_S)
     for member in family:
         with suppress(psutil.NoSuchProcess):
             member.kill()

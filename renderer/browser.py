@@ -16,6 +16,7 @@ from renderer.cdp import MAX_MESSAGE_BYTES, Connection
 from renderer.errors import BrowserError
 from rota.domain.devices import profile_of
 from rota.domain.text import one_line
+from rota.process.lifecycle import within
 
 START_LIMIT_S = 30
 ANSWER_LIMIT_S = 5
@@ -96,7 +97,7 @@ class Browser:
 
     async def answers(self, limit_s: float = ANSWER_LIMIT_S) -> bool:
         try:
-            await asyncio.wait_for(self.connection.call("Browser.getVersion"), limit_s)
+            await within(self.connection.call("Browser.getVersion"), limit_s)
         except (BrowserError, TimeoutError):
             return False
         return True

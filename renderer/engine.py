@@ -22,7 +22,7 @@ from rota.domain.errors import RotaError
 from rota.domain.fleet.wire import Outcome, RenderError, Variant
 from rota.domain.settings import Settings
 from rota.domain.urls import parse_url
-from rota.process.lifecycle import run_together
+from rota.process.lifecycle import run_together, within
 
 # Kept back from the time limit, to find out why a render ran out of time.
 DIAGNOSIS_S = 0.5
@@ -148,7 +148,7 @@ async def _why_too_slow(
         return PageError("TIMEOUT", "the origin did not answer within the time limit")
     try:
         with suppress(DocumentReplacedError, RenderFailureError):
-            await asyncio.wait_for(tab.evaluate(load("address")), patience_s)
+            await within(tab.evaluate(load("address")), patience_s)
     except TimeoutError:
         if not (visit.navigation.is_parsed and visit.navigation.is_under_way):
             return PageError("SCRIPT_HUNG", "a script of the page ran until the time limit")

@@ -14,7 +14,7 @@ from renderer.lease import Lease
 from renderer.request import PageRequest
 from rota.domain.errors import BadInputError, OutageError
 from rota.domain.fleet.wire import GrantedJob, Variant
-from rota.process.lifecycle import run_together
+from rota.process.lifecycle import run_together, within
 
 MIN_LEASE_LEFT_S = 30
 RESEND_WAIT_S = 1
@@ -44,7 +44,7 @@ class JobRun:
         except asyncio.CancelledError:
             # Said now, the job is offered again in a second and not after its whole lease.
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._post(), HAND_BACK_LIMIT_S)
+                await within(self._post(), HAND_BACK_LIMIT_S)
             raise
 
     async def _render_devices(self) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from renderer.bridge_client import BridgeClient, LeaseLostError
 from rota.domain.errors import OutageError
 from rota.domain.fleet.wire import GrantedJob
+from rota.process.lifecycle import within
 
 HEARTBEATS_PER_LEASE = 3
 
@@ -32,6 +33,4 @@ class Lease:
             if self.left_s <= 0:
                 raise LeaseLostError("the lease ran out")
             with suppress(OutageError, TimeoutError):
-                self._expires_at = await asyncio.wait_for(
-                    self._bridge.heartbeat(self._job), self.left_s
-                )
+                self._expires_at = await within(self._bridge.heartbeat(self._job), self.left_s)

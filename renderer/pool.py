@@ -11,6 +11,7 @@ import structlog
 
 from renderer.browser import Browser
 from renderer.errors import BrowserError
+from rota.process.lifecycle import within
 
 PAGES_PER_BROWSER = 200
 RETIREMENT_LIMIT_S = 120
@@ -96,5 +97,5 @@ class BrowserPool:
 async def _close_when_idle(member: _Member) -> None:
     if member.pages_open:
         with suppress(TimeoutError):
-            await asyncio.wait_for(member.idle.wait(), RETIREMENT_LIMIT_S)
+            await within(member.idle.wait(), RETIREMENT_LIMIT_S)
     await member.browser.close()

@@ -10,6 +10,7 @@ from renderer.cdp import Message
 from renderer.navigation import Navigation
 from renderer.tab import Tab
 from rota.domain.urls import parse_url
+from rota.process.lifecycle import within
 
 # The same request made this often is polling.
 MAX_REPEATS = 3
@@ -63,7 +64,7 @@ class Traffic:
         while (left_s := self.patience_left_s) > 0:
             self.changed.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.changed.wait(), left_s)
+                await within(self.changed.wait(), left_s)
 
     @property
     def patience_left_s(self) -> float:

@@ -12,6 +12,7 @@ from api.services import UsesServices
 from rota.domain.fleet.envelope import MAX_RESULT_BYTES, read_metadata_size, unpack_result
 from rota.domain.fleet.wire import METADATA_SIZE_HEADER, RESULT_PATH
 from rota.domain.text import one_line
+from rota.process.lifecycle import within
 from rota.store.results import accept_result
 
 UPLOAD_LIMIT_S = 120
@@ -29,7 +30,7 @@ async def job_result(request: Request, services: UsesServices) -> Response:
     size = min(int(request.headers.get("content-length", MAX_RESULT_BYTES)), MAX_RESULT_BYTES)
     with services.intake.room_for(size):
         try:
-            body = await asyncio.wait_for(request.body(), UPLOAD_LIMIT_S)
+            body = await within(request.body(), UPLOAD_LIMIT_S)
         except TimeoutError:
             raise HTTPException(408, f"the result took over {UPLOAD_LIMIT_S}s to arrive") from None
         posted = await asyncio.to_thread(unpack_result, metadata_size, body, settings)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from rota.domain.records import Job
+from rota.process.lifecycle import within
 from rota.store.notifications import Channel, Listener
 
 MAX_WAITING_CLAIMS = 1000
@@ -72,5 +73,5 @@ class WaitingRoom:
                 return jobs
             await asyncio.sleep(min(left_s, LOOK_GAP_S))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._woken.wait(), min(left_s, LOOK_AGAIN_S))
+                await within(self._woken.wait(), min(left_s, LOOK_AGAIN_S))
         return []

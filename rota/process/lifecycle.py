@@ -4,7 +4,7 @@ import asyncio
 import gc
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -62,6 +62,12 @@ async def run_together(*work: Coroutine[Any, Any, Result]) -> Result:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
     return next(task for task in tasks if task in finished).result()
+
+
+async def within(work: Awaitable[Result], limit_s: float) -> Result:
+    """Not `asyncio.wait_for`: on Python 3.11 that can swallow a cancellation, and so a SIGTERM."""
+    async with asyncio.timeout(limit_s):
+        return await work
 
 
 @asynccontextmanager
