@@ -16,6 +16,8 @@ from rota.store.serving import PageRead, PageReader
 READ_TIMEOUT_S = 0.5
 # What an entry costs beside its bodies: its headers, its key and their objects.
 ENTRY_OVERHEAD_BYTES = 4096
+# The part of the bound that is set aside for shortcuts to the pages.
+SHORTCUT_SHARE = 1 / 16
 
 Key = tuple[str, str]
 
@@ -57,7 +59,9 @@ class PageCache:
         self._reader = reader
         self._listener = listener
         self._devices = settings.urls.devices
-        self._max_size = settings.serve.cache_mib * 1024 * 1024
+        all_bytes = settings.serve.cache_mib * 1024 * 1024
+        self.shortcut_bytes = int(all_bytes * SHORTCUT_SHARE)
+        self._max_size = all_bytes - self.shortcut_bytes
         self._max_age_s = settings.invalidation.sync_interval.total_seconds()
         self._entries: OrderedDict[Key, Entry] = OrderedDict()
         self._fills: dict[Key, object] = {}

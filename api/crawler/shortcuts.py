@@ -10,8 +10,9 @@ from starlette.types import Scope, Send
 from api.crawler.exchange import READ_HEADERS
 from api.crawler.page_cache import PageCache
 
-MAX_SHORTCUTS = 8192
 MAX_KEY_BYTES = 1024
+# The most that one takes, with its objects.
+SHORTCUT_BYTES = 2048
 
 RequestKey = tuple[object, ...]
 
@@ -31,7 +32,7 @@ class Shortcuts:
 
     def remember(self, key: RequestKey, url: str, device: str, kind: tuple[bool, str]) -> None:
         if len(repr(key)) <= MAX_KEY_BYTES:
-            if len(self._known) >= MAX_SHORTCUTS:
+            if len(self._known) * SHORTCUT_BYTES >= self._cache.shortcut_bytes:
                 self._known.clear()
             self._known[key] = (url, device, kind)
 
