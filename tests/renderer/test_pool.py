@@ -90,9 +90,7 @@ async def test_rota_render_needs_no_stack_and_no_config(shell, site):
         "/", "<meta charset=utf-8><body><script>document.write(screen.width, 'é')</script>"
     )
     plain = await shell.run("render", url, "--screenshot", "page.png")
-    assert plain.code == 0
-    # The one thing that it may say: some systems forbid Chromium's sandbox.
-    assert all("chromium_sandbox_unavailable" in line for line in plain.err.splitlines())
+    assert (plain.code, plain.complaints) == (0, [])
     assert "1920é" in plain.out
     assert (shell.cwd / "page.png").read_bytes().startswith(b"\x89PNG")
     wire = (await shell.run("render", url, "--device", "mobile", "--json")).json

@@ -28,9 +28,15 @@ class Finished:
     def json(self):
         return json.loads(self.out)
 
+    @property
+    def complaints(self):
+        """Standard error, but for a warning about the machine: some forbid Chromium's sandbox."""
+        lines = self.err.splitlines()
+        return [line for line in lines if "chromium_sandbox_unavailable" not in line]
+
     def assert_one_line_failure(self, *fragments):
         assert self.code == 1, self
-        (line,) = self.err.splitlines()
+        (line,) = self.complaints
         assert line.startswith("error: ")
         assert all(fragment in line for fragment in fragments), line
 
