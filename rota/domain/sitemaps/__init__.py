@@ -1,0 +1,1 @@
+"""Reads sitemaps, and decides what their entries and their gaps mean for targets."""
