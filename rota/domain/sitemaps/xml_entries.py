@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from itertools import chain, pairwise
 
 from lxml import etree
+from lxml.etree import _Element as Element
 
 from rota.domain.sitemaps.documents import Document, DocumentError, Entry, Kind
-from rota.domain.sitemaps.xml_formats import FORMATS_BY_ROOT, Element, XmlFormat, split_tag
+from rota.domain.sitemaps.xml_formats import FORMATS_BY_ROOT, XmlFormat, split_tag
 from rota.domain.sitemaps.xml_repair import repaired
 
 MAX_ENTRY_CHARS = 1024 * 1024
@@ -145,7 +146,8 @@ class _EntryReader:
         """The entry elements, or none unless the text is well-formed."""
         # Recovery only lets undeclared prefixes through; whatever else it mends is thrown away.
         parser = etree.XMLParser(recover=True, resolve_entities=False, collect_ids=False)
+        text = text.replace("]]>", "]]&gt;")
         batch = etree.fromstring(f"<batch>{text}</batch>".encode(), parser)
-        if parser.error_log.filter_from_fatals():  # type: ignore[attr-defined]
+        if parser.error_log.filter_from_fatals():
             return []
         return [child for child in batch if split_tag(child.tag)[1] == self._format.entry_name]

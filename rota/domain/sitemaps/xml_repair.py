@@ -49,7 +49,7 @@ def repaired(chunks: Iterator[str]) -> Iterator[str]:
         cut = _safe_cut(text, position, section_end)
         parts.append(_repair(text[position:cut], section_end))
         held = text[cut:]
-        text = "".join(parts).replace("]]>", "]]&gt;")
+        text = "".join(parts)
         yield text.translate(_STAND_INS) if _FORBIDDEN.search(text) else text
 
 
