@@ -12,6 +12,7 @@ from rota.domain.sitemaps.locs import PADDING, clean_loc
 from rota.domain.sitemaps.xml_repair import restore_controls
 
 _MAX_CHANGEFREQ_CHARS = 32
+_PLAIN_URL_FIELDS = frozenset(("loc", "lastmod", "changefreq", "priority"))
 
 
 class XmlFormat(NamedTuple):
@@ -42,16 +43,24 @@ def _text(element: Element) -> str:
 
 
 def _read_url(url: Element) -> list[Entry]:
+    # Runs for every page of a site, so plain names and plain text skip the helpers.
     loc, changefreq, lastmod = "", None, None
-    for name, field in _fields(url):
+    for field in url:
+        name = field.tag
+        if name not in _PLAIN_URL_FIELDS:
+            qualifier, name = split_tag(name)
+            if qualifier and qualifier != split_tag(url.tag)[0]:
+                continue
+        text = field.text
+        if not text or len(field):
+            continue
+        text = (text if text.isascii() else restore_controls(text)).strip(PADDING)
         if name == "loc":
-            loc = loc or clean_loc(_text(field))
+            loc = loc or clean_loc(text)
         elif name == "lastmod":
-            lastmod = parse_lastmod(_text(field))
-        elif name == "changefreq":
-            word = _text(field).lower()
-            is_word = 0 < len(word) <= _MAX_CHANGEFREQ_CHARS and word.isprintable()
-            changefreq = word if is_word else None
+            lastmod = parse_lastmod(text)
+        elif name == "changefreq" and len(text) <= _MAX_CHANGEFREQ_CHARS and text.isprintable():
+            changefreq = text.lower() or None
     return [Entry(loc, changefreq, lastmod)]
 
 
