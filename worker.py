@@ -7,16 +7,21 @@ import structlog
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
+from activities.operations import OperationActivities
 from activities.rotation import RotationActivities
 from activities.upkeep import UpkeepActivities
 from rota.domain.settings import Settings
+from rota.origin.client import OriginClient
 from rota.process.config import load_settings, require
-from rota.process.lifecycle import in_background, one_line_failures, run_role
+from rota.process.lifecycle import one_line_failures, run_role, run_together
 from rota.store.database import Database
+from rota.store.notifications import Listener
 from rota.store.schema import check_schema
 from workflows.client import connect
+from workflows.operations import OPERATION_WORKFLOWS, SitemapRefresh
 from workflows.rotation import Rotation
 from workflows.schedules import keep_schedules, wanted_schedules
+from workflows.starter import Starter
 from workflows.upkeep import Upkeep
 
 # How long a task waits for the worker that has its workflow cached, which may be dead.
@@ -28,16 +33,24 @@ log = structlog.get_logger()
 
 async def run_worker(settings: Settings) -> None:
     require(settings, "domains", "database.url", "temporal.address")
-    async with Database(settings.database) as database:
+    async with Database(settings.database) as database, OriginClient(settings) as origin:
         await check_schema(database)
         rotation = RotationActivities(database, settings)
         upkeep = UpkeepActivities(database, settings)
+        operations = OperationActivities(database, origin, settings)
         client = await connect(settings.temporal)
         worker = Worker(
             client,
             task_queue=settings.temporal.task_queue,
-            workflows=[Rotation, Upkeep],
-            activities=[rotation.offer, rotation.settle, upkeep.do_chore],
+            workflows=[Rotation, Upkeep, SitemapRefresh, *OPERATION_WORKFLOWS.values()],
+            activities=[
+                rotation.offer,
+                rotation.settle,
+                upkeep.do_chore,
+                operations.take_steps,
+                operations.cancel_operation,
+                operations.begin_walks,
+            ],
             # The sandbox adds a quarter to the CPU per render. The tests always run inside it.
             workflow_runner=(
                 SandboxedWorkflowRunner()
@@ -52,14 +65,21 @@ async def run_worker(settings: Settings) -> None:
         running = asyncio.create_task(worker.run())
         log.info("worker_started", task_queue=settings.temporal.task_queue)
         try:
-            schedules = keep_schedules(
-                client, settings.temporal.task_queue, wanted_schedules(settings)
+            task_queue, listener = settings.temporal.task_queue, Listener(database)
+            await run_together(
+                _outlast(running),
+                keep_schedules(client, task_queue, wanted_schedules(settings)),
+                Starter(client, task_queue, database, listener).run(),
+                listener.run(),
             )
-            async with in_background(schedules):
-                await asyncio.shield(running)
         finally:
             await worker.shutdown()
             await running
+
+
+async def _outlast(running: asyncio.Task[None]) -> None:
+    """Shielded, because a worker must be shut down and not cancelled."""
+    await asyncio.shield(running)
 
 
 if __name__ == "__main__":

@@ -9,12 +9,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from api import health
-from api.admin import explain, invalidations, pause, requests, targets
+from api.admin import explain, invalidations, pause, purge, requests, sitemaps, targets
 from api.bridge import claims, pausing, results
 from api.services import Services
 from rota.domain.errors import (
     BadInputError,
     ConflictError,
+    NotFoundError,
     OutageError,
     TooLargeError,
     UrlsRejectedError,
@@ -38,6 +39,8 @@ def control_app(services: Services) -> FastAPI:
         explain,
         pause,
         invalidations,
+        sitemaps,
+        purge,
     ):
         app.include_router(routes.router)
     for expected in (
@@ -45,6 +48,7 @@ def control_app(services: Services) -> FastAPI:
         RequestValidationError,
         BadInputError,
         ConflictError,
+        NotFoundError,
         OutageError,
         ClientDisconnect,
     ):
@@ -60,6 +64,8 @@ async def _answer_failure(_request: Request, error: Exception) -> Response:
             return JSONResponse({"error": describe_problems(error.errors())}, 400)
         case UrlsRejectedError():
             return JSONResponse({"error": str(error), "rejected": error.rejected}, 400)
+        case NotFoundError():
+            return JSONResponse({"error": str(error)}, 404)
         case ConflictError():
             return JSONResponse({"error": str(error)}, 409)
         case OutageError():

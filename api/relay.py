@@ -1,6 +1,7 @@
 """Delivers outbox rows to their rotations, at least once. Several relays may run."""
 
 import asyncio
+import time
 from contextlib import suppress
 from datetime import timedelta
 
@@ -10,7 +11,13 @@ from api.services import Services
 from rota.domain.errors import OutageError
 from rota.process.lifecycle import within
 from rota.store.notifications import Channel, Listener
-from rota.store.outbox import Delivery, mark_delivered, postpone_delivery, reserve_deliveries
+from rota.store.outbox import (
+    Delivery,
+    has_background_events,
+    mark_delivered,
+    postpone_delivery,
+    reserve_deliveries,
+)
 from workflows.client import CALL_TIMEOUT, signal_rotation
 
 # Small, so that a result never waits long behind a batch of admissions.
@@ -31,6 +38,8 @@ class Relay:
         self._services = services
         self._woken = asyncio.Event()
         self._is_stalled = False
+        self._has_background = False
+        self._next_look_at = 0.0
         listener.subscribe(Channel.OUTBOX, lambda _: self._woken.set())
 
     async def run(self) -> None:
@@ -39,6 +48,8 @@ class Relay:
             try:
                 if await self._deliver_batch() == BATCH_SIZE:
                     continue
+                # Nothing announces that there is room for more background events.
+                is_held_up = await self._is_held_up()
             except OutageError as error:
                 if not self._is_stalled:
                     log.warning("relay_stalled", cause=str(error))
@@ -47,7 +58,13 @@ class Relay:
                 continue
             await asyncio.sleep(BATCH_GAP_S)
             with suppress(TimeoutError):
-                await within(self._woken.wait(), IDLE_WAIT_S)
+                await within(self._woken.wait(), BATCH_GAP_S if is_held_up else IDLE_WAIT_S)
+
+    async def _is_held_up(self) -> bool:
+        if time.monotonic() >= self._next_look_at:
+            self._has_background = await has_background_events(self._services.database)
+            self._next_look_at = time.monotonic() + IDLE_WAIT_S
+        return self._has_background
 
     async def _deliver_batch(self) -> int:
         database = self._services.database

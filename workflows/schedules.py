@@ -5,7 +5,8 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
 
 import structlog
 from temporalio.client import (
@@ -13,24 +14,30 @@ from temporalio.client import (
     Schedule,
     ScheduleActionStartWorkflow,
     ScheduleAlreadyRunningError,
+    ScheduleCalendarSpec,
     ScheduleIntervalSpec,
     ScheduleOverlapPolicy,
     SchedulePolicy,
+    ScheduleRange,
     ScheduleSpec,
     ScheduleUpdate,
 )
 from temporalio.service import RPCError, RPCStatusCode
 
-from rota.domain.messages import UPKEEP_WORKFLOW
+from rota.domain.messages import SITEMAP_REFRESH_WORKFLOW, UPKEEP_WORKFLOW
 from rota.domain.settings import Settings
 from rota.domain.text import one_line
-from rota.domain.times import format_duration
+from rota.domain.times import EPOCH, format_duration
 from workflows.client import CALL_TIMEOUT
 
 MAX_CHECK_INTERVAL = timedelta(seconds=30)
-# The least that Temporal allows. Runs that an outage missed are not made up for.
+# The least that Temporal allows.
 CATCH_UP_WINDOW = timedelta(seconds=10)
-UPKEEP_TIME_LIMIT = timedelta(minutes=30)
+RUN_TIME_LIMIT = timedelta(minutes=30)
+
+_HOUR = timedelta(hours=1)
+_DAY = timedelta(days=1)
+_PHASE_DAY = date(2026, 1, 1)
 
 log = structlog.get_logger()
 
@@ -42,15 +49,50 @@ class WantedSchedule:
     every: timedelta
     time_limit: timedelta
     """Runs never overlap, so one that hangs blocks all later ones until this ends it."""
+    at: time | None = None
+    """A local time of day that the runs fall on. The last one that was missed is made up for."""
+    zone: str = "UTC"
 
     @property
     def interval(self) -> timedelta:
         """Temporal counts in whole seconds."""
         return timedelta(seconds=math.ceil(self.every.total_seconds()))
 
+    @property
+    def spec(self) -> ScheduleSpec:
+        if self.at is None:
+            return ScheduleSpec(intervals=[ScheduleIntervalSpec(self.interval)])
+        if _DAY % self.interval or self.interval % _HOUR:
+            # No calendar says this, so the runs keep their distance when the clocks change.
+            first = datetime.combine(_PHASE_DAY, self.at, ZoneInfo(self.zone))
+            offset = (first - EPOCH) % self.interval
+            return ScheduleSpec(intervals=[ScheduleIntervalSpec(self.interval, offset)])
+        step = self.interval // _HOUR
+        calendar = ScheduleCalendarSpec(
+            minute=[ScheduleRange(self.at.minute)],
+            hour=[ScheduleRange(hour) for hour in range(self.at.hour % step, 24, step)],
+        )
+        return ScheduleSpec(calendars=[calendar], time_zone_name=self.zone)
+
+    @property
+    def policy(self) -> SchedulePolicy:
+        window = max(self.interval, CATCH_UP_WINDOW) if self.at else CATCH_UP_WINDOW
+        return SchedulePolicy(overlap=ScheduleOverlapPolicy.SKIP, catchup_window=window)
+
 
 def wanted_schedules(settings: Settings) -> list[WantedSchedule]:
-    return [WantedSchedule("upkeep", UPKEEP_WORKFLOW, settings.upkeep.interval, UPKEEP_TIME_LIMIT)]
+    sitemap = settings.sitemap
+    return [
+        WantedSchedule("upkeep", UPKEEP_WORKFLOW, settings.upkeep.interval, RUN_TIME_LIMIT),
+        WantedSchedule(
+            "sitemaps",
+            SITEMAP_REFRESH_WORKFLOW,
+            sitemap.refresh_interval,
+            RUN_TIME_LIMIT,
+            sitemap.refresh_time,
+            sitemap.timezone,
+        ),
+    ]
 
 
 def schedule_id(name: str, task_queue: str) -> str:
@@ -82,8 +124,8 @@ async def _ensure(client: Client, task_queue: str, wanted: WantedSchedule) -> No
             task_queue=task_queue,
             execution_timeout=wanted.time_limit,
         ),
-        spec=ScheduleSpec(intervals=[ScheduleIntervalSpec(wanted.interval)]),
-        policy=SchedulePolicy(overlap=ScheduleOverlapPolicy.SKIP, catchup_window=CATCH_UP_WINDOW),
+        spec=wanted.spec,
+        policy=wanted.policy,
     )
     every = format_duration(wanted.interval)
     try:
@@ -108,5 +150,8 @@ def _essentials(schedule: Schedule) -> tuple[object, ...]:
     """What Rota sets. The server fills in much else, so whole schedules never compare equal."""
     action = schedule.action
     assert isinstance(action, ScheduleActionStartWorkflow)
-    intervals = [interval.every for interval in schedule.spec.intervals]
-    return intervals, schedule.policy, action.workflow, action.execution_timeout
+    spec = schedule.spec
+    intervals = [(interval.every, interval.offset or None) for interval in spec.intervals]
+    times = [[part.start for part in (*one.hour, *one.minute)] for one in spec.calendars]
+    timing = (intervals, times, spec.time_zone_name or None)
+    return timing, schedule.policy, action.workflow, action.execution_timeout

@@ -16,6 +16,7 @@ from rota.domain.text import storable
 from rota.domain.times import format_instant
 from rota.domain.urls import BadUrlError, Location, locate
 
+AUTHOR = "the admin API"
 MAX_URLS_PER_REQUEST = 10_000
 MAX_BODY_BYTES = 32 * 1024 * 1024
 

@@ -34,6 +34,9 @@ class TargetView(_FromRecord):
     strike_kind: StrikeKind | None
     sitemap_url: str | None
     render_interval: Duration | None
+    sitemap_interval: Duration | None
+    lastmod: Instant | None
+    unlisted_at: Instant | None
     rung: Duration | None
     suppressed_reason: str | None
     suppressed_at: Instant | None

@@ -2,12 +2,11 @@
 
 from typing import Annotated
 
-from fastapi import HTTPException
 from pydantic import BaseModel, StringConstraints
 
-from api.admin.common import AdminRequest, Instant, admin_router
+from api.admin.common import AUTHOR, AdminRequest, Instant, admin_router
 from api.services import UsesServices
-from rota.domain.errors import BadInputError, ConflictError
+from rota.domain.errors import BadInputError, ConflictError, NotFoundError
 from rota.domain.serving.invalidation import ALL_PAGES, known_scopes
 from rota.domain.settings import Settings
 from rota.domain.text import one_line, storable
@@ -26,7 +25,7 @@ router = admin_router()
 class NewInvalidation(AdminRequest):
     scope: str = ALL_PAGES
     reason: Line
-    author: Line = "the admin API"
+    author: Line = AUTHOR
     dry_run: bool = False
 
 
@@ -69,7 +68,7 @@ async def invalidate(new: NewInvalidation, services: UsesServices) -> Invalidati
 async def clear(scope: str, services: UsesServices) -> None:
     """Serve the scope's pages again, if they are otherwise still good."""
     if not await clear_invalidation(services.database, storable(scope)):
-        raise HTTPException(404, "that scope is not invalidated")
+        raise NotFoundError("that scope is not invalidated")
     services.page_cache.clear()
 
 

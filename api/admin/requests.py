@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import BaseModel, model_validator
 
 from api.admin.common import (
+    AUTHOR,
     AdminRequest,
     Instant,
     OneUrl,
@@ -21,8 +22,6 @@ from rota.domain.events import EventKind
 from rota.domain.rotation.requests import asked_job_id, request_summary
 from rota.domain.urls import site_url
 from rota.store.requests import commit_asks, commit_changes
-
-SOURCE = "the admin API"
 
 router = admin_router()
 
@@ -63,7 +62,7 @@ async def mark_changed(changed: ChangedUrls, services: UsesServices) -> Marked:
     if rejected and not urls:
         raise UrlsRejectedError([rejection.model_dump() for rejection in rejected])
     states = await commit_changes(
-        services.database, urls, request_summary(EventKind.CHANGE, SOURCE), services.settings
+        services.database, urls, request_summary(EventKind.CHANGE, AUTHOR), services.settings
     )
     services.page_cache.evict(urls)
     return Marked(marked=len(states), rejected=rejected)
@@ -82,6 +81,6 @@ async def revalidate(asked: Ask, services: UsesServices) -> Asked:
     device = asked.device.lower() if asked.device else None
     if device and device not in settings.urls.devices:
         raise BadInputError(f"device must be one of {', '.join(settings.urls.devices)}")
-    summary = request_summary(EventKind.ASK, SOURCE)
+    summary = request_summary(EventKind.ASK, AUTHOR)
     (state,) = await commit_asks(services.database, [location.url], summary, settings, device)
     return Asked(url=state.url, due_at=state.jobs[asked_job_id(state.url, device, settings)].due_at)

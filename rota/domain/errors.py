@@ -23,6 +23,10 @@ class UrlsRejectedError(BadInputError):
         self.rejected = rejected
 
 
+class NotFoundError(RotaError):
+    """What the request names does not exist."""
+
+
 class ConflictError(RotaError):
     """The request is well formed, but the present state does not allow it."""
 

@@ -16,6 +16,8 @@ class EventKind(StrEnum):
     CHANGE = "change"
     ASK = "ask"
     REFRESH = "refresh"
+    BULK = "bulk"
+    DEPARTURE = "departure"
     RETIREMENT = "retirement"
     ADMISSION = "admission"
     REPAIR = "repair"

@@ -26,9 +26,12 @@ def split_job_id(job_id: str, devices: Sequence[str]) -> tuple[str, str | None]:
     return (url, device) if bar and device in devices else (job_id, None)
 
 
-def rotation_id(url: str) -> str:
-    """The id of the URL's workflow."""
+def workflow_id(prefix: str, url: str) -> str:
     if len(url) <= _MAX_ID_URL_CHARS:
-        return ROTATION_ID_PREFIX + url
+        return prefix + url
     digest = hashlib.sha256(url.encode()).hexdigest()
-    return f"{ROTATION_ID_PREFIX}{url[:_ID_HEAD_CHARS]}#{digest[:_ID_HASH_CHARS]}"
+    return f"{prefix}{url[:_ID_HEAD_CHARS]}#{digest[:_ID_HASH_CHARS]}"
+
+
+def rotation_id(url: str) -> str:
+    return workflow_id(ROTATION_ID_PREFIX, url)

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 ROTATION_WORKFLOW = "Rotation"
 UPKEEP_WORKFLOW = "Upkeep"
+SITEMAP_REFRESH_WORKFLOW = "SitemapRefresh"
 
 
 @dataclass(frozen=True)
@@ -79,3 +80,16 @@ class UpkeepReport:
     repaired: dict[str, int] = field(default_factory=dict)
     collected: dict[str, int] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class OperationRef:
+    kind: str
+    key: str = ""
+
+
+@dataclass(frozen=True)
+class OperationProgress:
+    is_running: bool
+    summary: str
+    pause_ms: int = 0

@@ -57,6 +57,14 @@ class Target:
     suppressed_at: datetime | None = None
     suppressed_canonical: str | None = None
     expectations: Mapping[str, Expectation] = field(default_factory=dict)
+    sitemap_interval: timedelta | None = None
+    lastmod: datetime | None = None
+    unlisted_at: datetime | None = None
+
+    @property
+    def own_interval(self) -> timedelta | None:
+        """An operator's word beats a sitemap's."""
+        return self.render_interval or self.sitemap_interval
 
     @property
     def listed(self) -> bool:

@@ -1,28 +1,55 @@
 """Puts URLs into rotation in bulk. Their workflows start afterwards, through the outbox."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
-from sqlalchemy import Interval, bindparam, select, update
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import Interval, bindparam, select, text, update
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from rota.domain.events import Event, EventKind
-from rota.domain.records import Target
-from rota.domain.rotation.admission import first_job
+from rota.domain.events import EventKind
+from rota.domain.rotation.admission import Admission, spread_delay
+from rota.domain.rotation.cadence import base_interval
 from rota.domain.settings import Settings
-from rota.store.database import Database, read_clock
-from rota.store.outbox import add_events
-from rota.store.rows import is_any_of, to_row
-from rota.store.tables import jobs, targets
+from rota.store.database import Database
+from rota.store.notifications import Channel, notify
+from rota.store.outbox import BACKGROUND_PRIORITY
+from rota.store.rows import is_any_of
+from rota.store.tables import targets
 
 URLS_PER_TRANSACTION = 1000
 
-_INSERT_TARGETS = insert(targets).on_conflict_do_nothing().returning(targets.c.url)
 # A one-off job that is already there becomes the target's job.
-_INSERT_JOBS = insert(jobs).on_conflict_do_nothing()
+_INSERT = text(f"""
+    WITH clock AS (
+        SELECT date_trunc('milliseconds', clock_timestamp()) AS now
+    ), wanted AS (
+        SELECT url COLLATE "C", cadence, now, now + delay AS due_at, sitemap_interval, lastmod
+        FROM clock, unnest(
+            CAST(:url AS text[]), CAST(:cadence AS interval[]), CAST(:delay AS interval[]),
+            CAST(:sitemap_interval AS interval[]), CAST(:lastmod AS timestamptz[])
+        ) AS given (url, cadence, delay, sitemap_interval, lastmod)
+    ), new_targets AS (
+        INSERT INTO targets
+            (url, state, strikes, sitemap_url, render_interval, sitemap_interval, lastmod)
+        SELECT url, 'active', 0, CAST(:owner AS text), :interval, sitemap_interval, lastmod
+        FROM wanted ORDER BY url
+        ON CONFLICT DO NOTHING RETURNING url
+    ), created AS (
+        SELECT * FROM wanted WHERE (url IN (TABLE new_targets)) IS TRUE
+    ), new_jobs AS (
+        INSERT INTO jobs (id, url, due_at, cadence, reason, listed, wait, wake_at, settling, misses)
+        SELECT url, url, due_at, cadence, :reason, CAST(:owner AS text) IS NOT NULL,
+            'cadence', due_at, false, 0
+        FROM created ORDER BY url
+        ON CONFLICT DO NOTHING
+    )
+    INSERT INTO outbox (url, kind, summary, accepted_at, body_ids, priority, due_at, deliver_at)
+    SELECT url, 'admission', :reason, now, '{{}}', {BACKGROUND_PRIORITY}, due_at, now FROM created
+""")
 _in_url_order = (
     select(targets.c.url)
     .where(is_any_of(targets.c.url, "urls"))
+    .where(targets.c.render_interval.is_distinct_from(bindparam("interval", type_=Interval)))
     .order_by(targets.c.url)
     .with_for_update()
 )
@@ -46,27 +73,36 @@ async def admit(
     An existing target only takes the `render_interval`, if one is given.
     """
     ordered = sorted(set(urls))
-    created_count = 0
+    reason = "admitted, spread over its interval" if spread else "admitted"
+    created = 0
     for start in range(0, len(ordered), URLS_PER_TRANSACTION):
-        batch = {
-            url: Target(url, render_interval=render_interval)
-            for url in ordered[start : start + URLS_PER_TRANSACTION]
-        }
+        batch, admissions = ordered[start : start + URLS_PER_TRANSACTION], []
+        for url in batch:
+            base = base_interval(url, render_interval, settings)
+            delay = spread_delay(url, base) if spread else timedelta(0)
+            admissions.append(Admission(url, base, delay))
         async with database.transaction() as connection:
-            rows = [to_row(target) for target in batch.values()]
-            created = sorted((await connection.execute(_INSERT_TARGETS, rows)).scalars())
-            if render_interval and (existing := list(batch.keys() - created)):
+            created += await insert_targets(connection, admissions, reason, None, render_interval)
+            if render_interval:
                 await connection.execute(
-                    _SET_INTERVAL, {"urls": existing, "interval": render_interval}
+                    _SET_INTERVAL, {"urls": batch, "interval": render_interval}
                 )
-            if created:
-                now = await read_clock(connection)
-                new_jobs = [first_job(batch[url], settings, now, spread=spread) for url in created]
-                await connection.execute(_INSERT_JOBS, [to_row(job) for job in new_jobs])
-                await add_events(
-                    connection,
-                    [Event(job.url, EventKind.ADMISSION, job.reason, now) for job in new_jobs],
-                    due_at={job.url: job.due_at for job in new_jobs},
-                )
-        created_count += len(created)
-    return created_count
+    return created
+
+
+async def insert_targets(
+    connection: AsyncConnection,
+    admissions: Sequence[Admission],
+    reason: str,
+    owner: str | None,
+    render_interval: timedelta | None = None,
+) -> int:
+    """Each with its job and the event that starts its rotation. Returns how many were new."""
+    if not admissions:
+        return 0
+    columns = dict(zip(Admission._fields, map(list, zip(*admissions, strict=True)), strict=True))
+    shared = {"owner": owner, "interval": render_interval, "reason": reason}
+    created = (await connection.execute(_INSERT, {**columns, **shared})).rowcount
+    if created:
+        await notify(connection, Channel.OUTBOX, EventKind.ADMISSION)
+    return created

@@ -1,13 +1,13 @@
 """Connections and transactions. Driver errors that mean an outage become `OutageError` here."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import datetime
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import asyncpg
-from sqlalchemy import DateTime, exc, func, literal_column, select
+from sqlalchemy import DateTime, exc, func, literal_column, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from rota.domain.errors import OutageError
@@ -32,6 +32,22 @@ _READ_CLOCK = select(CLOCK)
 
 async def read_clock(connection: AsyncConnection) -> datetime:
     return (await connection.execute(_READ_CLOCK)).scalar_one()
+
+
+async def plan_afresh(connection: AsyncConnection) -> None:
+    """For this transaction. A plan that was made for a small table would outlive its growth."""
+    await connection.execute(text("SET LOCAL plan_cache_mode = force_custom_plan"))
+
+
+async def copy_rows(
+    connection: AsyncConnection, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]
+) -> None:
+    driver = (await connection.get_raw_connection()).driver_connection
+    assert driver is not None
+    try:
+        await driver.copy_records_to_table(table, columns=columns, records=rows)
+    except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        raise exc.DBAPIError(f"COPY {table}", None, error) from error
 
 
 class Database:

@@ -20,6 +20,7 @@ class Lock(IntEnum):
     CLAIM = 0x526F7401
     URL = 0x526F7402
     INVALIDATION = 0x526F7410
+    SITEMAPS = 0x526F7411
 
 
 async def take_lock(connection: AsyncConnection, lock: Lock) -> None:

@@ -27,6 +27,7 @@ class Channel(StrEnum):
     OUTBOX = "rota_outbox"
     OFFERS = "rota_offers"
     PAUSES = "rota_pauses"
+    OPERATIONS = "rota_operations"
     PAGES = "rota_pages"
     """Sent by triggers, with the URL to evict, or with nothing for all."""
 

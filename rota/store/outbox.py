@@ -1,10 +1,20 @@
 """Events on their way to a rotation. A row lives until it is applied, not just delivered."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from sqlalchemy import Integer, Interval, bindparam, delete, func, insert, select, update
+from sqlalchemy import (
+    Interval,
+    bindparam,
+    delete,
+    func,
+    insert,
+    literal_column,
+    select,
+    text,
+    update,
+)
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.events import AcceptedResult, Event, EventKind
@@ -13,9 +23,15 @@ from rota.store.notifications import Channel, notify
 from rota.store.rows import from_row, is_any_of
 from rota.store.tables import outbox
 
-# A finished render waits for nothing else, and a big import waits for everything.
-_PRIORITIES = {EventKind.RESULT: 0, EventKind.ADMISSION: 2}
-_DEFAULT_PRIORITY = 1
+# A finished render waits for nothing else, and bulk work waits for everything.
+_RESULT_PRIORITY, _DEFAULT_PRIORITY, BACKGROUND_PRIORITY = range(3)
+
+# Temporal starts workflows faster than workers run them. Without a limit, a result's workflow task
+# would queue there behind all the starts. One that is stuck stops counting after a while.
+MAX_BACKGROUND_UNDER_WAY = 64
+UNDER_WAY_FOR = timedelta(seconds=10)
+# A walk stores its URLs first. Meanwhile only rotations that are due this soon are started.
+SOON = timedelta(seconds=30)
 
 _INSERT = insert(outbox)
 _INSERT_AND_NOTIFY = _INSERT.returning(func.pg_notify(Channel.OUTBOX.value, bindparam("kinds")))
@@ -23,23 +39,41 @@ _is_pending = (outbox.c.url == bindparam("of_url")) & outbox.c.parked_at.is_(Non
 _TAKE_PENDING = delete(outbox).where(_is_pending).returning(outbox)
 _TAKE_ONE = _TAKE_PENDING.where(outbox.c.id == bindparam("only_id"))
 _PENDING_IDS = select(outbox.c.id).where(_is_pending).order_by(outbox.c.id)
-_next_to_deliver = (
-    select(outbox.c.id)
-    .where(outbox.c.deliver_at <= func.statement_timestamp())
-    .order_by(outbox.c.priority, outbox.c.due_at)
-    .limit(bindparam("limit", type_=Integer))
-    .with_for_update(skip_locked=True)
-    .cte()
-    .prefix_with("MATERIALIZED")
-)
 _RESERVE = (
-    update(outbox)
-    .where(outbox.c.id == _next_to_deliver.c.id)
-    .values(
-        deliver_at=CLOCK + bindparam("reserved_for", type_=Interval),
-        deliveries=outbox.c.deliveries + 1,
+    text(f"""
+    WITH pressing AS MATERIALIZED (
+        SELECT id FROM outbox
+        WHERE deliver_at <= statement_timestamp() AND priority < {BACKGROUND_PRIORITY}
+        ORDER BY priority, due_at LIMIT :limit FOR UPDATE SKIP LOCKED
+    ), background AS MATERIALIZED (
+        SELECT id FROM outbox
+        WHERE deliver_at <= statement_timestamp() AND priority = {BACKGROUND_PRIORITY}
+            AND due_at <= coalesce((
+                SELECT statement_timestamp() + :soon FROM operations
+                WHERE kind = 'walk' AND state = 'running' AND data ->> 'stage' = 'documents'
+                    AND updated_at > statement_timestamp() - CAST(:soon AS interval)
+                LIMIT 1
+            ), 'infinity')
+        ORDER BY due_at
+        LIMIT least(
+            :limit - (SELECT count(*) FROM pressing),
+            (
+                SELECT greatest(0, {MAX_BACKGROUND_UNDER_WAY} - count(*)) FROM outbox
+                WHERE deliver_at IS NULL AND priority = {BACKGROUND_PRIORITY}
+                    AND delivered_at > statement_timestamp() - CAST(:under_way_for AS interval)
+            )
+        )
+        FOR UPDATE SKIP LOCKED
     )
-    .returning(outbox.c.id, outbox.c.url, outbox.c.kind, outbox.c.summary, outbox.c.deliveries)
+    UPDATE outbox SET deliver_at = clock_timestamp() + :reserved_for, deliveries = deliveries + 1
+    WHERE id = ANY(ARRAY(TABLE pressing UNION ALL TABLE background))
+    RETURNING id, url, kind, summary, deliveries
+""")
+    .columns(kind=outbox.c.kind.type)
+    .bindparams(soon=SOON, under_way_for=UNDER_WAY_FOR)
+)
+_HAS_BACKGROUND = select(func.min(outbox.c.due_at).is_not(None)).where(
+    outbox.c.deliver_at.is_not(None), outbox.c.priority == literal_column(str(BACKGROUND_PRIORITY))
 )
 # A locked row is being applied, so it needs no bookkeeping.
 _still_pending = outbox.c.id.in_(
@@ -65,11 +99,9 @@ class Delivery:
 
 
 async def add_events(
-    connection: AsyncConnection,
-    events: Sequence[Event],
-    due_at: Mapping[str, datetime] | None = None,
+    connection: AsyncConnection, events: Sequence[Event], *, in_background: bool = False
 ) -> None:
-    """Events of one priority are delivered in order of `due_at` by URL, else of acceptance."""
+    priority = BACKGROUND_PRIORITY if in_background else _DEFAULT_PRIORITY
     if not events:
         return
     rows = [
@@ -81,8 +113,8 @@ async def add_events(
             "result": event.result.model_dump(mode="json") if event.result else None,
             "body_ids": event.result.body_ids if event.result else [],
             "render_interval": event.render_interval,
-            "priority": _PRIORITIES.get(event.kind, _DEFAULT_PRIORITY),
-            "due_at": due_at[event.url] if due_at else event.accepted_at,
+            "priority": _RESULT_PRIORITY if event.kind is EventKind.RESULT else priority,
+            "due_at": event.accepted_at,
             "deliver_at": event.accepted_at,
         }
         for event in events
@@ -127,6 +159,11 @@ async def reserve_deliveries(
     async with database.autocommit() as connection:
         rows = await connection.execute(_RESERVE, {"limit": limit, "reserved_for": reserved_for})
     return [from_row(Delivery, row) for row in rows]
+
+
+async def has_background_events(database: Database) -> bool:
+    async with database.autocommit() as connection:
+        return bool(await connection.scalar(_HAS_BACKGROUND))
 
 
 async def mark_delivered(database: Database, ids: Sequence[int]) -> None:

@@ -1,7 +1,9 @@
 """Changes a URL from outside its rotation. The change commits with the event that wakes it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.events import Event, EventKind
 from rota.domain.records import UrlState
@@ -69,9 +71,22 @@ async def _commit(
         async with database.transaction() as connection:
             states, now = await lock_states(connection, ordered[start : start + MAX_URLS_LOCKED])
             transitions = [(state, rule(state, now)) for state in states]
-            await save_states(connection, transitions)
-            # A URL with no job, before or after, has no rotation to wake.
-            woken = [after.url for before, after in transitions if before.jobs or after.jobs]
-            await add_events(connection, [Event(url, kind, summary, now) for url in woken])
+            await save_and_wake(connection, transitions, kind, summary, now)
         committed += [after for _, after in transitions]
     return committed
+
+
+async def save_and_wake(
+    connection: AsyncConnection,
+    transitions: Sequence[tuple[UrlState, UrlState]],
+    kind: EventKind,
+    summary: str,
+    now: datetime,
+    *,
+    in_background: bool = False,
+) -> None:
+    await save_states(connection, transitions)
+    # A URL with no job, before or after, has no rotation to wake.
+    woken = [after.url for before, after in transitions if before.jobs or after.jobs]
+    events = [Event(url, kind, summary, now) for url in woken]
+    await add_events(connection, events, in_background=in_background)

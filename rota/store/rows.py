@@ -21,6 +21,11 @@ def is_any_of(column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]
     return column == any_(bindparam(parameter, type_=ARRAY(column.type)))
 
 
+def starts_with(url: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
+    """A range, which an index can serve. URLs are printable ASCII."""
+    return (url >= prefix) & (url < prefix + "\x7f")
+
+
 def to_row(record: "DataclassInstance") -> dict[str, Any]:
     return {name: getattr(record, name) for name in _field_names(type(record))}
 

@@ -15,7 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from rota.domain.messages import Chore
 from rota.domain.rotation.leases import MAX_LEASES_PER_GRANT
 from rota.domain.settings import Settings
-from rota.store.database import Database
+from rota.store.database import Database, plan_afresh
 from rota.store.rows import upsert_rows
 from rota.store.tables import upkeep_cursors
 
@@ -91,7 +91,7 @@ async def read_page(database: Database, sweep: Sweep, settings: Settings) -> Swe
     """
     async with database.transaction() as connection:
         # A plan made without the bounds takes a page for a fixed share of the table.
-        await connection.execute(text("SET LOCAL plan_cache_mode = force_custom_plan"))
+        await plan_afresh(connection)
         cursor = select(upkeep_cursors.c.after).where(upkeep_cursors.c.chore == sweep.chore)
         after = await connection.scalar(cursor) or _BEFORE_FIRST_KEY[kind]
         values = {**ages(settings), "after": after}

@@ -27,7 +27,10 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from rota.domain.events import EventKind
+from rota.domain.operations import OperationKind, OperationState
 from rota.domain.records import Phase, StrikeKind, TargetState
+from rota.domain.sitemaps.documents import Kind
+from rota.domain.sitemaps.records import ErrandKind, HoldReason, Reading
 
 metadata = MetaData()
 
@@ -60,6 +63,10 @@ targets = Table(
     _instant("suppressed_at"),
     Column("suppressed_canonical", Text),
     Column("expectations", JSONB, nullable=False, server_default="{}"),
+    Column("sitemap_interval", Interval),
+    _instant("lastmod"),
+    _instant("unlisted_at"),
+    Index("targets_by_owner", "sitemap_url", postgresql_where=text("sitemap_url IS NOT NULL")),
     Index("targets_unlisted", "state", postgresql_where=text("sitemap_url IS NULL")),
 )
 
@@ -273,4 +280,97 @@ handbacks = Table(
     Column("meta_headers", JSONB, nullable=False),
     Column("devices", ARRAY(Text), nullable=False),
     Index("handbacks_by_age", "applied_at"),
+)
+
+operations = Table(
+    "operations",
+    metadata,
+    Column("kind", _word(OperationKind), primary_key=True),
+    Column("key", Url, primary_key=True),
+    Column("id", BigInteger, Identity(), nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("state", _word(OperationState), nullable=False),
+    Column("author", Text, nullable=False),
+    _instant("started_at", nullable=False),
+    _instant("updated_at", nullable=False),
+    _instant("finished_at"),
+    Column("error", Text),
+    Column("failures", Integer, nullable=False),
+    Column("data", JSONB, nullable=False),
+)
+
+sitemaps = Table(
+    "sitemaps",
+    metadata,
+    Column("url", Url, primary_key=True),
+    Column("root_url", Url, nullable=False),
+    Column("parent_url", Url),
+    Column("kind", _word(Kind)),
+    Column("validator", ARRAY(Text)),
+    Column("version", Text),
+    _instant("read_at"),
+    Column("entry_count", Integer, nullable=False),
+    Column("entries", ARRAY(Text), nullable=False),
+    Column("routes", ARRAY(Text), nullable=False),
+    Column("route_fingerprint", Text),
+    Column("refusals", Integer, nullable=False),
+    _instant("first_refused_at"),
+    Column("refused_version", Text),
+    Column("is_dropped", Boolean, nullable=False),
+    Column("is_deleted", Boolean, nullable=False),
+    Index("sitemaps_by_root", "root_url"),
+    Index("sitemaps_by_parent", "parent_url"),
+)
+
+hold_backs = Table(
+    "hold_backs",
+    metadata,
+    Column("root_url", Url, primary_key=True),
+    # Two long URLs would not fit in one index entry.
+    Column("digest", Text, Computed("md5(sitemap_url)", persisted=True), primary_key=True),
+    Column("sitemap_url", Url, nullable=False),
+    Column("reason", _word(HoldReason), nullable=False),
+    Column("held", Integer, nullable=False),
+    _instant("since", nullable=False),
+    _instant("last_walk_at", nullable=False),
+)
+
+# These three hold a walk's unfinished work, under the id of its operation.
+walk_documents = Table(
+    "walk_documents",
+    metadata,
+    Column("walk_id", BigInteger, primary_key=True),
+    Column("url", Url, primary_key=True),
+    Column("position", BigInteger, Identity(), nullable=False),
+    Column("parent_url", Url),
+    Column("level", SmallInteger, nullable=False),
+    Column("reading", _word(Reading)),
+    Column("entries_before", BigInteger, nullable=False, server_default="0"),
+    Index(
+        "walk_documents_to_read", "walk_id", "position", postgresql_where=text("reading IS NULL")
+    ),
+)
+
+walk_batches = Table(
+    "walk_batches",
+    metadata,
+    Column("walk_id", BigInteger, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("urls", ARRAY(Text), nullable=False),
+    Column("route_intervals", ARRAY(Interval), nullable=False),
+    Column("sitemap_intervals", ARRAY(Interval), nullable=False),
+    Column("lastmods", ARRAY(DateTime(timezone=True)), nullable=False),
+)
+
+walk_errands = Table(
+    "walk_errands",
+    metadata,
+    Column("walk_id", BigInteger, primary_key=True),
+    Column("kind", _word(ErrandKind), primary_key=True),
+    Column("url", Url, primary_key=True),
+    Column("owner", Url),
+    Column("route", Text),
+    Column("outcome", Text),
+    Column("turn", BigInteger, nullable=False, server_default="0"),
+    Index("walk_errands_in_turn", "walk_id", "kind", "turn", "url"),
 )

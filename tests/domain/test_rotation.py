@@ -4,7 +4,7 @@ import pytest
 
 from rota.domain.freshness import serve_status
 from rota.domain.records import Target, UrlState
-from rota.domain.rotation.admission import ensure_job, first_job, retire, stable_hash
+from rota.domain.rotation.admission import ensure_job, retire, spread_delay, stable_hash
 from rota.domain.rotation.fence import fence
 from rota.domain.rotation.retries import backoff_wait
 from rota.domain.rotation.waits import next_step, offer_due_jobs
@@ -29,9 +29,9 @@ def status(rotation, device="desktop"):
 
 @pytest.mark.parametrize(("window", "delay"), [("24h", "6h 48m 52.815s"), ("15m", "3m 52.815s")])
 def test_a_spread_admission_is_due_at_the_urls_own_place(window, delay):
-    target = Target("https://example.com/a", render_interval=span(window))
-    assert stable_hash(target.url) == 24532815
-    assert first_job(target, settings_with(), NOON, spread=True).due_at == NOON + span(delay)
+    url = "https://example.com/a"
+    assert stable_hash(url) == 24532815
+    assert spread_delay(url, span(window)) == span(delay)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 """Rota without its I/O: the real rules, called in the order that the store and activities use."""
 
 from collections import Counter, deque
+from dataclasses import replace
 from itertools import count
 from uuid import UUID
 
 from rota.domain.events import Event, EventKind
 from rota.domain.records import UrlState
-from rota.domain.rotation.admission import ensure_job, first_job, retire
+from rota.domain.rotation.admission import ensure_job, first_job, retire, spread_delay
 from rota.domain.rotation.apply import apply_event
 from rota.domain.rotation.fence import accept, fence
 from rota.domain.rotation.leases import free_unapplied, grant, renew
@@ -34,7 +35,7 @@ class Service:
     def admit(self, target, spread):
         state = self.states[target.url]
         if not state.target:
-            job = state.job or first_job(target, self._settings, self._clock.now, spread=spread)
+            job = state.job or self._first_job(target, spread)
             self._commit(state.with_target(target).with_job(job), EventKind.ADMISSION)
 
     def retire(self, url):
@@ -150,3 +151,8 @@ class Service:
     def _note(self, subject, what, detail=""):
         self.counts[what] += 1
         self.log.append((self._clock.now, subject, what, detail))
+
+    def _first_job(self, target, spread):
+        job = first_job(target, self._settings, self._clock.now)
+        due_at = job.due_at + spread_delay(job.url, job.cadence) * spread
+        return replace(job, due_at=due_at, wake_at=due_at)

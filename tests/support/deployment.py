@@ -1,5 +1,6 @@
 """Rota's roles inside the test's process, on real servers, with a database of their own."""
 
+import json
 import uuid
 from contextlib import AsyncExitStack, suppress
 
@@ -12,6 +13,7 @@ from rota.domain.errors import OutageError
 from rota.domain.keys import rotation_id
 from rota.domain.settings import Settings
 from rota.domain.times import MAX_DURATION
+from rota.process.config import variable_for
 from rota.process.lifecycle import in_background
 from tests.support.client import ADMIN_TOKEN, FLEET_PASSWORD, RotaClient
 from tests.support.ports import new_port
@@ -34,6 +36,7 @@ def deployment_settings(database_url, temporal_address, domains, **sections):
         "temporal": {"address": temporal_address, "task_queue": uuid.uuid4().hex, "sandbox": True},
         # Upkeep would hide a lost wake-up, so it runs only in a test that sets an interval.
         "upkeep": {"interval": MAX_DURATION},
+        "sitemap": {"refresh_interval": MAX_DURATION},
     }
     for name, section in sections.items():
         values[name] = values.get(name, {}) | section if isinstance(section, dict) else section
@@ -57,6 +60,28 @@ class Deployment(RotaClient):
     async def stop(self, role):
         await self._roles.pop(role).aclose()
 
+    async def restart_with(self, **sections):
+        roles = list(self._roles)
+        for role in roles:
+            await self.stop(role)
+        self.settings = Settings.model_validate({**self._given(), **sections})
+        await self.start(*roles)
+
+    def variables(self):
+        """The settings, for a role in a process of its own."""
+        given = self.settings.model_dump(mode="json", exclude_unset=True)
+        given["database"]["url"] = self.settings.database.url.get_secret_value()
+        given["auth"] |= {"admin_token": ADMIN_TOKEN, "fleet_password": FLEET_PASSWORD}
+        flat = {name: given.pop(name) for name in ("domains", "routes") if name in given}
+        flat |= {f"{name}.{key}": value for name in given for key, value in given[name].items()}
+        return {
+            variable_for(key): value if isinstance(value, str) else json.dumps(value)
+            for key, value in flat.items()
+        }
+
+    def _given(self):
+        return {name: getattr(self.settings, name) for name in self.settings.model_fields_set}
+
     async def close(self):
         async with AsyncExitStack() as closing:
             closing.push_async_callback(self._delete_schedules)
@@ -74,6 +99,10 @@ class Deployment(RotaClient):
     async def schedule(self, name):
         client = await self.temporal()
         return client.get_schedule_handle(schedule_id(name, self.settings.temporal.task_queue))
+
+    async def has_schedule(self, name):
+        with suppress(RPCError):
+            return await (await self.schedule(name)).describe()
 
     async def temporal(self):
         self._temporal = self._temporal or await connect(self.settings.temporal)

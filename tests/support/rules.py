@@ -52,7 +52,7 @@ class Rotation:
         self.settings = settings_with(**sections)
         self.now = NOON
         target = target or Target(URL)
-        job = first_job(target, self.settings, self.now, spread=False)
+        job = first_job(target, self.settings, self.now)
         self.state = UrlState(URL, target).with_job(job)
         self._body_ids = count(1)
 

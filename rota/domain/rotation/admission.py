@@ -1,6 +1,7 @@
 """How a URL enters rotation, and how it leaves."""
 
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from rota.domain.records import Job, Phase, Target, UrlState
 from rota.domain.rotation.cadence import base_interval
@@ -10,6 +11,16 @@ from rota.domain.times import MILLISECOND, to_ms
 
 _FNV_OFFSET = 0x811C9DC5
 _FNV_PRIME = 0x01000193
+
+
+class Admission(NamedTuple):
+    """A new target and its first job, lean enough to make a million of."""
+
+    url: str
+    cadence: timedelta
+    delay: timedelta
+    sitemap_interval: timedelta | None = None
+    lastmod: datetime | None = None
 
 
 def stable_hash(url: str) -> int:
@@ -25,18 +36,16 @@ def spread_delay(url: str, window: timedelta) -> timedelta:
     return stable_hash(url) % to_ms(window) * MILLISECOND
 
 
-def first_job(target: Target, settings: Settings, now: datetime, *, spread: bool) -> Job:
-    base = base_interval(target.url, target.render_interval, settings)
-    due_at = now + spread_delay(target.url, base) if spread else now
+def first_job(target: Target, settings: Settings, now: datetime) -> Job:
     return Job(
         id=target.url,
         url=target.url,
-        due_at=due_at,
-        cadence=base,
-        reason="admitted, spread over its interval" if spread else "admitted",
+        due_at=now,
+        cadence=base_interval(target.url, target.own_interval, settings),
+        reason="admitted",
         listed=target.listed,
         wait=Phase.CADENCE,
-        wake_at=due_at,
+        wake_at=now,
     )
 
 
@@ -46,7 +55,7 @@ def ensure_job(state: UrlState, settings: Settings, now: datetime) -> UrlState:
     Admission takes no lock, so it can adopt a one-off job just as that job's result deletes it.
     """
     if state.target and not state.job:
-        return state.with_job(first_job(state.target, settings, now, spread=False))
+        return state.with_job(first_job(state.target, settings, now))
     return state
 
 

@@ -47,7 +47,7 @@ def pace_after_render(state: UrlState, settings: Settings, now: datetime) -> Pac
 
 
 def _base_of(state: UrlState, settings: Settings) -> timedelta:
-    own_interval = state.target.render_interval if state.target else None
+    own_interval = state.target.own_interval if state.target else None
     return base_interval(state.url, own_interval, settings)
 
 

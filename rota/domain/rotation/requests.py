@@ -20,9 +20,13 @@ def request_summary(kind: EventKind, source: str | None, at: str | None = None) 
     return f"{summary}, dated {one_line(at, MAX_SOURCE_CHARS)}" if at else summary
 
 
+def make_wrong(state: UrlState, now: datetime) -> UrlState:
+    return replace(state, last_change_at=max(state.last_change_at or now, now))
+
+
 def file_change(state: UrlState, summary: str, settings: Settings, now: datetime) -> UrlState:
     """Every page of the URL is wrong from now on, whether or not it has a job."""
-    state = replace(state, last_change_at=max(state.last_change_at or now, now))
+    state = make_wrong(state, now)
     job = state.job
     if job is None:
         return state
@@ -36,6 +40,15 @@ def file_change(state: UrlState, summary: str, settings: Settings, now: datetime
 def file_refresh(state: UrlState, summary: str, now: datetime) -> UrlState:
     """Due now, with no head start and no doubt cast on the pages."""
     return state.with_job(_due_now(state.job, summary, now)) if state.job else state
+
+
+def file_bulk(state: UrlState, summary: str, now: datetime) -> UrlState:
+    """A refresh that also expires the pages, so they serve for `swr_ttl` more at most."""
+    pages = {
+        device: replace(page, expires_at=min(page.expires_at, now))
+        for device, page in state.pages.items()
+    }
+    return file_refresh(replace(state, pages=pages), summary, now)
 
 
 def asked_job_id(url: str, device: str | None, settings: Settings) -> str:

@@ -43,7 +43,7 @@ def suppress(attempt: Attempt, variant: StagedVariant, summary: str) -> Decision
     job = attempt.job
     if job is None or job.device:
         state = attempt.with_state(state).finish(summary).state if job else state
-        job = state.job or first_job(target, attempt.settings, now, spread=False)
+        job = state.job or first_job(target, attempt.settings, now)
         if job.granted_at:
             return Decision(state, summary)  # The render under way will decide the schedule.
     job = replace(job, changed_at=None, demand_period=None)

@@ -21,6 +21,7 @@ from rota.domain.settings.fields import Listed, Section
 from rota.domain.settings.renderer import RendererSettings
 from rota.domain.settings.rotation import RotationSettings, UpkeepSettings
 from rota.domain.settings.serve import InvalidationSettings, ServeSettings
+from rota.domain.settings.sitemap import SitemapSettings
 from rota.domain.settings.urls import Route, UrlSettings
 
 # The characters that the URL parser leaves alone in a path.
@@ -43,6 +44,7 @@ class Settings(Section):
     upkeep: UpkeepSettings = UpkeepSettings()
     serve: ServeSettings = ServeSettings()
     invalidation: InvalidationSettings = InvalidationSettings()
+    sitemap: SitemapSettings = SitemapSettings()
     renderer: RendererSettings = RendererSettings()
 
     @model_validator(mode="after")

@@ -1,8 +1,10 @@
 """The building blocks of every settings section."""
 
 import json
-from datetime import timedelta
+import re
+from datetime import time, timedelta
 from typing import Annotated, Any, TypeVar
+from zoneinfo import ZoneInfo, available_timezones
 
 import ada_url
 from pydantic import (
@@ -61,6 +63,20 @@ def _read_secret(value: Any) -> Any:
     return value.strip() or None
 
 
+def _read_time_of_day(value: Any) -> time:
+    text = value.isoformat("minutes") if isinstance(value, time) else str(value).strip()
+    if not (found := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(:00)?", text)):
+        raise ValueError("must be a time of day, like 00:15 or 18:30")
+    return time(int(found[1]), int(found[2]))
+
+
+def _read_zone(name: str) -> str:
+    known = {zone.lower(): zone for zone in available_timezones()}
+    if (zone := known.get(name.strip().lower())) is None:
+        raise ValueError("must be an IANA time zone, like UTC or Europe/Berlin")
+    return ZoneInfo(zone).key
+
+
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -83,3 +99,10 @@ Secret = Annotated[SecretStr | None, BeforeValidator(_read_secret)]
 HeaderName = AnyCase[Annotated[str, Field(pattern=r"^[a-z0-9_-]+$")]]
 Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
 CountOrZero = Annotated[int, Field(ge=0, le=1_000_000_000)]
+Share = Annotated[float, Field(ge=0, le=1)]
+TimeOfDay = Annotated[
+    time,
+    BeforeValidator(_read_time_of_day),
+    PlainSerializer(lambda moment: moment.isoformat("minutes"), str, when_used="json"),
+]
+ZoneName = Annotated[str, AfterValidator(_read_zone)]

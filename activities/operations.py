@@ -1,0 +1,120 @@
+"""Runs the steps of operations. All state is in PostgreSQL, so any worker can go on with one."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import structlog
+from temporalio import activity
+
+from activities.failures import outage_as_failure
+from activities.sitemaps.retiring import step_purge, step_removal
+from activities.sitemaps.walk import step_walk
+from activities.steps import StepContext
+from rota.domain.errors import OutageError
+from rota.domain.messages import OperationProgress, OperationRef
+from rota.domain.operations import Operation, OperationKind, OperationState
+from rota.domain.settings import Settings
+from rota.domain.sitemaps.progress import Walk
+from rota.domain.sitemaps.purge import Purge
+from rota.domain.text import one_line
+from rota.domain.times import to_ms
+from rota.origin.client import OriginClient
+from rota.process.lifecycle import in_background
+from rota.store.database import Database
+from rota.store.operations import OvertakenError, count_failure, end_operation, read_operation
+from rota.store.sitemaps.roots import Removal, walk_all
+
+# An activity takes steps for this long, so the history shows progress and stays short.
+PAGE_S = 10
+HEARTBEAT_S = 1
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class _Runner:
+    read: Callable[[Any], Any]
+    step: Callable[[StepContext, Any], Awaitable[timedelta | None]]
+    """Commits one piece of work, and returns the pause to make after it."""
+    max_failures: int = 3
+    retry_wait: timedelta = timedelta(seconds=1)
+
+
+_RUNNERS = {
+    OperationKind.WALK: _Runner(Walk.model_validate, step_walk),
+    OperationKind.REMOVAL: _Runner(Removal.model_validate, step_removal),
+    OperationKind.PURGE: _Runner(Purge.model_validate, step_purge, max_failures=25),
+}
+
+
+class OperationActivities:
+    def __init__(self, database: Database, origin: OriginClient, settings: Settings) -> None:
+        self._database = database
+        self._origin = origin
+        self._settings = settings
+
+    @activity.defn
+    async def take_steps(self, ref: OperationRef) -> OperationProgress:
+        until, pause = time.monotonic() + PAGE_S, None
+        with outage_as_failure():
+            async with in_background(_keep_beating()):
+                while (operation := await self._read(ref)) and operation.is_running:
+                    if pause or time.monotonic() > until or activity.is_worker_shutdown():
+                        pause_ms = to_ms(pause or timedelta(0))
+                        return OperationProgress(True, _summary(operation), pause_ms)
+                    pause = await self._step(operation)
+        return OperationProgress(False, _summary(operation) if operation else "nothing to do")
+
+    @activity.defn
+    async def cancel_operation(self, ref: OperationRef) -> None:
+        kind = OperationKind(ref.kind)
+        state = OperationState.FAILED if kind is OperationKind.WALK else OperationState.CANCELLED
+        with outage_as_failure():
+            async with self._database.autocommit() as connection:
+                await end_operation(connection, kind, ref.key, state, "cancelled in Temporal")
+
+    @activity.defn
+    async def begin_walks(self) -> int:
+        with outage_as_failure():
+            return sum((await walk_all(self._database, Walk(), "the schedule")).values())
+
+    async def _read(self, ref: OperationRef) -> Operation | None:
+        async with self._database.autocommit() as connection:
+            return await read_operation(connection, OperationKind(ref.kind), ref.key)
+
+    async def _step(self, operation: Operation) -> timedelta | None:
+        runner = _RUNNERS[operation.kind]
+        context = StepContext(self._database, self._origin, self._settings, operation)
+        try:
+            return await runner.step(context, runner.read(operation.data))
+        except OvertakenError:
+            return None
+        except OutageError:
+            raise
+        except Exception as error:
+            log.exception("operation_step_failed", kind=operation.kind, key=operation.key)
+            cause = one_line(f"{type(error).__name__}: {error}".partition("\n")[0])
+        if operation.failures + 1 < runner.max_failures:
+            await count_failure(self._database, operation)
+            return runner.retry_wait
+        async with self._database.autocommit() as connection:
+            await end_operation(
+                connection, operation.kind, operation.key, OperationState.FAILED, cause
+            )
+        return None
+
+
+def _summary(operation: Operation) -> str:
+    summary: str = _RUNNERS[operation.kind].read(operation.data).summary
+    return f"{operation.state}, {operation.error or summary}"
+
+
+async def _keep_beating() -> None:
+    """On a timer, since one step may wait minutes for a slow site."""
+    while True:
+        activity.heartbeat()
+        await asyncio.sleep(HEARTBEAT_S)

@@ -1,0 +1,1 @@
+"""The steps of walks, sitemap deletions and purges."""

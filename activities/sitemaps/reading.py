@@ -1,0 +1,200 @@
+"""Reads one document of a walk. Nothing of it is applied unless all of it could be read."""
+
+import asyncio
+from dataclasses import replace
+from datetime import datetime
+
+import structlog
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from activities.sitemaps.walker import Walker
+from rota.domain.domains import is_allowed
+from rota.domain.sitemaps.documents import DocumentError, Kind
+from rota.domain.sitemaps.entries import Tally, check_document_count, check_index_level
+from rota.domain.sitemaps.listing import validator_to_send
+from rota.domain.sitemaps.records import HoldReason, Reading, Sitemap, WalkedDocument
+from rota.domain.sitemaps.shrink import is_sudden_loss, without_refusals
+from rota.domain.urls import parse_url
+from rota.origin.sitemaps import Download, download_sitemap
+from rota.store.database import read_clock
+from rota.store.operations import Step
+from rota.store.sitemaps.candidates import add_all_owned
+from rota.store.sitemaps.records import entries_below, read_sitemap, save_sitemap
+from rota.store.sitemaps.scratch import queue_documents, save_document
+from rota.store.sitemaps.staging import Comparison, copy_listings, count_missing, stage_differences
+
+log = structlog.get_logger()
+
+
+async def read_one(walker: Walker, document: WalkedDocument) -> None:
+    async with walker.database.autocommit() as connection:
+        found, now = await read_sitemap(connection, document.url), await read_clock(connection)
+    if why_not := _reason_to_skip(walker, document, found):
+        async with walker.step() as step:
+            walker.warn(document.url, f"skipped, as {why_not}")
+            await _finish(walker, step.connection, document, Reading.SKIPPED)
+        return
+    stored = found or Sitemap(document.url, walker.root_url)
+    if stored.is_dropped:
+        stored = replace(without_refusals(stored), is_dropped=False, validator=None)
+    stored = replace(stored, parent_url=document.parent_url)
+    validator = validator_to_send(stored, walker.walk, walker.fingerprint, walker.settings, now)
+    try:
+        download = await download_sitemap(
+            walker.origin, document.url, walker.settings.sitemap, validator
+        )
+        async with walker.step() as step:
+            if download is None:
+                await _keep(walker, step.connection, document, stored)
+            elif download.document.kind is Kind.INDEX:
+                await _read_index(walker, step.connection, document, stored, download, now)
+            else:
+                await _read_list(walker, step, document, stored, download, now)
+    except DocumentError as error:
+        async with walker.step() as step:
+            await save_sitemap(step.connection, stored)
+            await _fail(walker, step, document, str(error), HoldReason.FAILED_CHILD)
+
+
+def _reason_to_skip(walker: Walker, document: WalkedDocument, found: Sitemap | None) -> str | None:
+    if found is None:
+        parsed = parse_url(document.url)
+        is_foreign = not is_allowed(parsed.origin, walker.settings.domains)
+        return f"the host {parsed.host} is not in `domains`" if is_foreign else None
+    if found.is_deleted:
+        return "it is being deleted"
+    return f"the root {found.root_url} walks it" if found.root_url != walker.root_url else None
+
+
+async def _keep(
+    walker: Walker, connection: AsyncConnection, document: WalkedDocument, stored: Sitemap
+) -> None:
+    if stored.kind is Kind.INDEX:
+        document = await _descend(walker, connection, document, stored)
+    await save_sitemap(connection, stored)
+    walker.walk.not_modified += 1
+    await _finish(walker, connection, document, Reading.NOT_MODIFIED)
+
+
+async def _read_index(
+    walker: Walker,
+    connection: AsyncConnection,
+    document: WalkedDocument,
+    stored: Sitemap,
+    download: Download,
+    now: datetime,
+) -> None:
+    tally = Tally()
+    await asyncio.to_thread(tally.sift_index, download.document.entries)
+    read = _as_read(walker, stored, download, tally, now)
+    document = await _descend(walker, connection, document, read)
+    await add_all_owned(connection, walker.id, document.url)  # It may have been a list before.
+    await _save_read(walker, connection, read, download, tally)
+    await _finish(walker, connection, document, Reading.READ)
+
+
+async def _descend(
+    walker: Walker, connection: AsyncConnection, document: WalkedDocument, index: Sitemap
+) -> WalkedDocument:
+    """Raises before it counts anything, since a failed document's step starts over."""
+    check_index_level(document.level)
+    queued = await queue_documents(connection, walker.id, index.entries, document)
+    check_document_count(walker.walk.sitemaps_discovered + queued)
+    walker.walk.sitemaps_discovered += queued
+    return replace(document, entries_before=await entries_below(connection, document.url))
+
+
+async def _read_list(
+    walker: Walker,
+    step: Step,
+    document: WalkedDocument,
+    stored: Sitemap,
+    download: Download,
+    now: datetime,
+) -> None:
+    connection, walk, tally = step.connection, walker.walk, Tally()
+    await copy_listings(connection, tally.sift_list(download.document.entries, walker.settings))
+    read = _as_read(walker, stored, download, tally, now)
+    lost = stored.entry_count - read.entry_count
+    if stored.kind is not Kind.INDEX and is_sudden_loss(
+        lost, stored.entry_count, walker.settings.sitemap
+    ):
+        judged = walker.judge_shrink(stored, read.version, now)
+        if judged.refusals:
+            await save_sitemap(connection, judged)
+            cause = f"refused: it shrank from {stored.entry_count} entries to {read.entry_count}"
+            held = await count_missing(connection, document.url)
+            return await _fail(walker, step, document, cause, HoldReason.REFUSED_SHRINK, held)
+    # An index that became a list has dropped its children.
+    document = replace(document, entries_before=await entries_below(connection, document.url))
+    compared = await stage_differences(
+        connection, walker.id, document.url, stages_all=walk.revalidate
+    )
+    _count(walker, read, compared)
+    await _save_read(walker, connection, read, download, tally)
+    await save_document(connection, walker.id, replace(document, reading=Reading.READ))
+    walk.applying = document.url
+    return None
+
+
+def _count(walker: Walker, read: Sitemap, compared: Comparison) -> None:
+    walk = walker.walk
+    walk.skipped += compared.unchanged
+    walk.off_route += compared.off_route
+    walk.filtered.foreign += compared.foreign
+    walk.filtered.passthrough += compared.passthrough
+    walk.filtered.unclassified += compared.unclassified
+    filtered = compared.foreign + compared.passthrough + compared.unclassified
+    if (
+        filtered
+        and filtered * 100 >= read.entry_count * walker.settings.sitemap.filtered_warn_percent
+    ):
+        warning = f"{filtered} of {read.entry_count} entries are filtered; check domains and routes"
+        log.error("sitemap_filtered", url=read.url, warning=warning)
+        walk.note_warning(read.url, warning)
+
+
+def _as_read(
+    walker: Walker, stored: Sitemap, download: Download, tally: Tally, now: datetime
+) -> Sitemap:
+    return replace(
+        without_refusals(stored),
+        kind=download.document.kind,
+        validator=download.validator,
+        version=tally.version(download.last_modified),
+        read_at=now,
+        entry_count=tally.entry_count,
+        entries=tally.kept_entries,
+        routes=sorted(tally.routes),
+        route_fingerprint=walker.fingerprint,
+    )
+
+
+async def _save_read(
+    walker: Walker, connection: AsyncConnection, read: Sitemap, download: Download, tally: Tally
+) -> None:
+    await save_sitemap(connection, read)
+    walker.walk.invalid += tally.invalid
+    for warning in download.document.warnings:
+        walker.warn(read.url, warning)
+
+
+async def _finish(
+    walker: Walker, connection: AsyncConnection, document: WalkedDocument, reading: Reading
+) -> None:
+    await save_document(connection, walker.id, replace(document, reading=reading))
+    walker.walk.sitemaps_processed += 1
+
+
+async def _fail(
+    walker: Walker,
+    step: Step,
+    document: WalkedDocument,
+    cause: str,
+    reason: HoldReason,
+    held: int = 0,
+) -> None:
+    await walker.fail_document(step.connection, document, cause, reason, held)
+    walker.walk.sitemaps_processed += 1
+    if document.url == walker.root_url:
+        step.end(cause)

@@ -1,0 +1,74 @@
+"""Takes a walk one step on, in whichever stage it is."""
+
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from activities.sitemaps.applying import apply_some
+from activities.sitemaps.departing import (
+    decide_some_arrivals,
+    sift_some_departures,
+    take_some_actions,
+)
+from activities.sitemaps.dropped import find_one_dropped
+from activities.sitemaps.reading import read_one
+from activities.sitemaps.searching import route_some_candidates, search_one_list
+from activities.sitemaps.walker import Walker
+from activities.steps import StepContext
+from rota.domain.sitemaps.progress import Stage, Walk
+from rota.store.sitemaps.hold_backs import lift_old_hold_backs
+from rota.store.sitemaps.records import delete_drained, forget_validators
+from rota.store.sitemaps.scratch import clear_scratch, next_document, queue_documents
+from rota.store.tables import sitemaps
+
+log = structlog.get_logger()
+
+
+async def step_walk(context: StepContext, walk: Walk) -> None:
+    walker = Walker(context.database, context.origin, context.settings, context.operation, walk)
+    await _STAGES[walk.stage](walker)
+
+
+async def _start(walker: Walker) -> None:
+    async with walker.step() as step:
+        if await clear_scratch(step.connection, walker.id):
+            # The last walk stopped with lists read but not applied, and a 304 would hide them.
+            await forget_validators(step.connection, sitemaps.c.root_url == walker.root_url)
+        await queue_documents(step.connection, walker.id, [walker.root_url], None)
+        walker.walk.sitemaps_discovered = 1
+        walker.walk.enter(Stage.DOCUMENTS)
+
+
+async def _go_through_documents(walker: Walker) -> None:
+    if walker.walk.applying:
+        await apply_some(walker, walker.walk.applying)
+        return
+    async with walker.database.autocommit() as connection:
+        document = await next_document(connection, walker.id)
+    if document:
+        await read_one(walker, document)
+    else:
+        async with walker.step():
+            walker.walk.enter(Stage.DROPPED_CHILDREN)
+
+
+async def _end(walker: Walker) -> None:
+    async with walker.step() as step:
+        await clear_scratch(step.connection, walker.id)
+        await delete_drained(step.connection, walker.root_url)
+        await lift_old_hold_backs(step.connection, walker.operation)
+        step.end()
+    log.info("walk_completed", url=walker.root_url, summary=walker.walk.summary)
+
+
+_STAGES: dict[Stage, Callable[[Walker], Awaitable[None]]] = {
+    Stage.START: _start,
+    Stage.DOCUMENTS: _go_through_documents,
+    Stage.DROPPED_CHILDREN: find_one_dropped,
+    Stage.CANDIDATES: route_some_candidates,
+    Stage.SEARCH: search_one_list,
+    Stage.DEPARTURES: sift_some_departures,
+    Stage.ACTIONS: take_some_actions,
+    Stage.ARRIVALS: decide_some_arrivals,
+    Stage.END: _end,
+}

@@ -1,0 +1,188 @@
+"""Registers sitemaps, walks and deletes them, and shows what the walks found."""
+
+from dataclasses import asdict
+
+from pydantic import BaseModel
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from api.admin.common import AUTHOR, AdminRequest, Instant, admin_router, refused
+from api.admin.operations import OperationView, Started, operation_fields, started
+from api.services import UsesServices
+from rota.domain.domains import is_allowed
+from rota.domain.errors import NotFoundError
+from rota.domain.operations import OperationKind
+from rota.domain.settings import Settings
+from rota.domain.sitemaps.documents import Kind
+from rota.domain.sitemaps.entries import sitemap_address
+from rota.domain.sitemaps.progress import Stage, Walk, WalkCounts
+from rota.domain.sitemaps.records import HoldReason
+from rota.domain.urls import BadUrlError, parse_url
+from rota.store.operations import read_operation
+from rota.store.sitemaps.hold_backs import HoldBack, read_hold_backs
+from rota.store.sitemaps.records import read_sitemap
+from rota.store.sitemaps.roots import (
+    begin_removal,
+    register_and_walk,
+    root_totals,
+    walk_all,
+)
+
+router = admin_router()
+
+
+class WalkOptions(AdminRequest):
+    revalidate: bool = False
+
+
+class NewRoot(WalkOptions):
+    url: str
+
+
+class WalkRequest(WalkOptions):
+    url: str | None = None
+
+
+class WalkStarted(Started):
+    url: str
+    started: bool
+
+
+class HoldBackView(BaseModel):
+    sitemap_url: str
+    reason: HoldReason
+    held: int
+    since: Instant
+    refusals: int | None = None
+    acceptable_from: Instant | None = None
+    acceptable_by: Instant | None = None
+
+
+class WalkView(WalkCounts, OperationView):
+    url: str
+    stage: Stage
+    revalidate: bool
+    hold_back: list[HoldBackView]
+
+
+class RootView(BaseModel):
+    url: str
+    documents: int
+    entries: int
+    is_deleted: bool
+    walk: WalkView | None
+
+
+class SitemapView(BaseModel):
+    url: str
+    root_url: str
+    parent_url: str | None
+    kind: Kind | None
+    read_at: Instant | None
+    entry_count: int
+    entries: list[str]
+    routes: list[str]
+    is_dropped: bool
+
+
+class RemovalView(OperationView):
+    retired: int
+
+
+@router.get("/sitemaps")
+async def list_roots(services: UsesServices) -> list[RootView]:
+    """Each root, with the totals of all below it and its latest walk."""
+    async with services.database.snapshot() as connection:
+        return [
+            RootView(**asdict(root), walk=await _walk(connection, root.url, services.settings))
+            for root in await root_totals(connection)
+        ]
+
+
+@router.post("/sitemaps", status_code=202)
+async def add_root(new: NewRoot, services: UsesServices) -> WalkStarted:
+    """Register the root if it is new, and walk it. `started` is false if a walk is under way."""
+    url = _address(new.url)
+    parsed = parse_url(url)
+    if not is_allowed(parsed.origin, services.settings.domains):
+        raise refused(new.url, f"the host {parsed.host} is not in `domains`")
+    walk = Walk(revalidate=new.revalidate)
+    has_begun = await register_and_walk(services.database, url, walk, AUTHOR)
+    return _walk_started(url, has_begun, services.settings)
+
+
+@router.post("/sitemaps/walk", status_code=202)
+async def walk_roots(asked: WalkRequest, services: UsesServices) -> list[WalkStarted]:
+    """Walk one registered root, or all."""
+    only = None if asked.url is None else _address(asked.url)
+    begun = await walk_all(services.database, Walk(revalidate=asked.revalidate), AUTHOR, only)
+    if only and not begun:
+        raise NotFoundError("that is not a registered root; add it, or see `rota sitemap list`")
+    return [_walk_started(url, has_begun, services.settings) for url, has_begun in begun.items()]
+
+
+@router.get("/sitemaps/progress")
+async def walk_progress(url: str, services: UsesServices) -> WalkView:
+    """The root's latest walk."""
+    async with services.database.snapshot() as connection:
+        walk = await _walk(connection, _address(url), services.settings)
+    if walk is None:
+        raise NotFoundError("that is not a registered root; add it, or see `rota sitemap list`")
+    return walk
+
+
+@router.get("/sitemaps/document")
+async def stored_document(url: str, services: UsesServices) -> SitemapView:
+    """An index with all its children, or a list with its first URLs and its true count."""
+    async with services.database.autocommit() as connection:
+        stored = await read_sitemap(connection, _address(url))
+    if stored is None:
+        raise NotFoundError("no such sitemap is stored")
+    return SitemapView(**asdict(stored))
+
+
+@router.delete("/sitemaps", status_code=202)
+async def remove_sitemap(url: str, services: UsesServices) -> Started:
+    """Delete a sitemap with all below it, and retire the URLs that they own."""
+    address = _address(url)
+    await begin_removal(services.database, address, AUTHOR)
+    return started(OperationKind.REMOVAL, address, services.settings)
+
+
+@router.get("/sitemaps/removal")
+async def removal_progress(url: str, services: UsesServices) -> RemovalView:
+    async with services.database.autocommit() as connection:
+        removal = await read_operation(connection, OperationKind.REMOVAL, _address(url))
+    if removal is None:
+        raise NotFoundError("that sitemap was never deleted")
+    return RemovalView(**operation_fields(removal, services.settings))
+
+
+def _address(raw: str) -> str:
+    try:
+        return sitemap_address(raw)
+    except BadUrlError as error:
+        raise refused(raw, error) from None
+
+
+def _walk_started(url: str, has_begun: bool, settings: Settings) -> WalkStarted:
+    handle = started(OperationKind.WALK, url, settings)
+    return WalkStarted(url=url, started=has_begun, **handle.model_dump())
+
+
+async def _walk(connection: AsyncConnection, url: str, settings: Settings) -> WalkView | None:
+    operation = await read_operation(connection, OperationKind.WALK, url)
+    if operation is None:
+        return None
+    holds = [_hold_view(hold, settings) for hold in await read_hold_backs(connection, url)]
+    return WalkView(**operation_fields(operation, settings), url=url, hold_back=holds)
+
+
+def _hold_view(hold: HoldBack, settings: Settings) -> HoldBackView:
+    view = HoldBackView(
+        sitemap_url=hold.sitemap_url, reason=hold.reason, held=hold.held, since=hold.since
+    )
+    if hold.reason is HoldReason.REFUSED_SHRINK and hold.first_refused_at:
+        view.refusals = hold.refusals
+        view.acceptable_from = hold.first_refused_at + settings.sitemap.shrink_new_version_after
+        view.acceptable_by = hold.first_refused_at + settings.sitemap.shrink_accept_age
+    return view

@@ -1,0 +1,50 @@
+"""Long work, such as a walk. Its state is one row, and a workflow takes it on a step at a time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from rota.domain.keys import workflow_id
+
+
+class OperationKind(StrEnum):
+    WALK = "walk"
+    REMOVAL = "removal"
+    PURGE = "purge"
+
+
+class OperationState(StrEnum):
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """The latest run for one kind and key. A walk's key is its root."""
+
+    kind: OperationKind
+    key: str
+    id: int
+    revision: int
+    """Grows with every write, so that of two steps from one state only the first commits."""
+    state: OperationState
+    author: str
+    started_at: datetime
+    updated_at: datetime
+    finished_at: datetime | None
+    error: str | None
+    failures: int
+    """Steps in a row that failed, and not from an outage."""
+    data: Mapping[str, Any]
+
+    @property
+    def is_running(self) -> bool:
+        return self.state is OperationState.RUNNING
+
+
+def operation_workflow_id(kind: str, key: str) -> str:
+    return workflow_id(f"{kind}:", key)

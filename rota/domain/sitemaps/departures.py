@@ -1,0 +1,131 @@
+"""What follows when a URL leaves its list, and when it comes back."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import StrEnum
+
+from rota.domain.records import GONE, Target, TargetState, UrlState
+from rota.domain.rotation.requests import file_change, make_wrong
+from rota.domain.routes import route_name
+from rota.domain.settings import Settings
+from rota.domain.sitemaps.progress import Walk
+from rota.domain.sitemaps.records import Errand
+from rota.domain.urls import locate
+
+OFF_ROUTE = ""
+"""The route of a candidate that may no longer be cached."""
+
+
+class Departure(StrEnum):
+    TARGET_GONE = "target_gone"
+    REATTACHED = "reattached"
+    LISTED_UNCHANGED = "listed_unchanged"
+    RELINKED = "relinked"
+    SUPPRESSED = "suppressed"
+    ROUTE_OPTED_OUT = "route_opted_out"
+    DEFERRED = "deferred"
+    EXPIRE = "expire"
+    RENDER = "render"
+    WOULD_EXPIRE = "would_expire"
+    WOULD_RENDER = "would_render"
+
+
+class Arrival(StrEnum):
+    TARGET_GONE = "target_gone"
+    UNLINKED = "unlinked"
+    REOPEN = "reopen"
+    SUPPRESSED = "suppressed"
+    ROUTE_OPTED_OUT = "route_opted_out"
+    CAPPED = "capped"
+    RENDER = "render"
+    WOULD_REOPEN = "would_reopen"
+    WOULD_RENDER = "would_render"
+
+
+SPENDS_BUDGET = (Departure.EXPIRE, Departure.RENDER, Departure.WOULD_EXPIRE, Departure.WOULD_RENDER)
+CLEARS_OWNER = (Departure.SUPPRESSED, Departure.ROUTE_OPTED_OUT, *SPENDS_BUDGET)
+KEEPS_OWNER = (Departure.RELINKED, Departure.DEFERRED)
+DEPARTED = "change from a sitemap: the URL is no longer listed"
+ARRIVED = "change from a sitemap: the URL is listed again"
+
+
+@dataclass(frozen=True, slots=True)
+class FailedChild:
+    url: str
+    parent_url: str | None
+    routes: Collection[str]
+    """Empty if they are unknown or outdated."""
+
+    def covers(self, owners_parent: str | None, route: str) -> bool:
+        """Whether a candidate may have moved into this document."""
+        return route in self.routes if self.routes else owners_parent == self.parent_url
+
+
+def route_of_candidate(url: str, settings: Settings) -> str:
+    location = locate(url, settings)
+    return OFF_ROUTE if location.refusal else route_name(location.route)
+
+
+def has_action(route: str, settings: Settings) -> bool:
+    """Whether leaving a list and coming back would cost a URL on this route anything."""
+    if route == OFF_ROUTE:
+        return False
+    own = next((one for one in settings.routes if route_name(one) == route), None)
+    departure = (own and own.departure_action) or settings.sitemap.departure_action
+    arrival = (own and own.arrival_action) or settings.sitemap.arrival_action
+    return (departure, arrival) != ("none", "none")
+
+
+def departure_outcome(
+    candidate: Errand, target: Target | None, walk: Walk, settings: Settings, *, left_feed: bool
+) -> Departure:
+    sitemap = settings.sitemap
+    if target is None or not target.listed:  # Unlisted, it was retired and admitted again.
+        return Departure.TARGET_GONE
+    if candidate.outcome == Departure.LISTED_UNCHANGED:
+        return Departure.LISTED_UNCHANGED
+    if target.sitemap_url != candidate.owner:
+        return Departure.REATTACHED
+    if candidate.outcome == Departure.RELINKED:
+        return Departure.RELINKED
+    if target.state is TargetState.SUPPRESSED:
+        return Departure.SUPPRESSED
+    location = locate(target.url, settings)
+    action = location.route.departure_action or sitemap.departure_action
+    if action == "none" or left_feed or location.refusal:
+        return Departure.ROUTE_OPTED_OUT
+    if 0 <= sitemap.departure_max_per_walk <= walk.departures.count(*SPENDS_BUDGET):
+        return Departure.DEFERRED
+    return Departure(f"would_{action}" if sitemap.departure_dry_run else action)
+
+
+def depart(
+    state: UrlState, outcome: Departure, started_at: datetime, settings: Settings, now: datetime
+) -> UrlState:
+    """The rotation goes on: only a render can tell whether the page is gone."""
+    assert state.target is not None
+    state = state.with_target(replace(state.target, sitemap_url=None, unlisted_at=started_at))
+    if state.job:
+        state = state.with_job(replace(state.job, listed=False))
+    if outcome is Departure.RENDER:
+        return file_change(state, DEPARTED, settings, now)
+    return make_wrong(state, now) if outcome is Departure.EXPIRE else state
+
+
+def arrival_outcome(target: Target | None, walk: Walk, settings: Settings) -> Arrival:
+    sitemap = settings.sitemap
+    if target is None:
+        return Arrival.TARGET_GONE
+    if not target.listed:
+        return Arrival.UNLINKED
+    if target.suppressed_reason == GONE and settings.rotation.reopen_mode != "off":
+        is_dry = sitemap.arrival_dry_run or settings.rotation.reopen_mode == "dry_run"
+        return Arrival.WOULD_REOPEN if is_dry else Arrival.REOPEN
+    if target.state is TargetState.SUPPRESSED:
+        return Arrival.SUPPRESSED
+    if (locate(target.url, settings).route.arrival_action or sitemap.arrival_action) == "none":
+        return Arrival.ROUTE_OPTED_OUT
+    if 0 <= sitemap.arrival_max_per_walk <= walk.arrivals.count("render", "would_render"):
+        return Arrival.CAPPED
+    return Arrival.WOULD_RENDER if sitemap.arrival_dry_run else Arrival.RENDER

@@ -1,0 +1,120 @@
+"""Turns a document's entries into canonical URLs, and keeps count of what it sees on the way."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from rota.domain.keys import MAX_URL_BYTES, is_keyable
+from rota.domain.routes import RouteClass, route_name
+from rota.domain.settings import Settings
+from rota.domain.settings.sitemap import SitemapSettings
+from rota.domain.sitemaps.documents import DocumentError, Entry
+from rota.domain.sitemaps.records import ENTRIES_KEPT
+from rota.domain.text import one_line
+from rota.domain.urls import BadUrlError, locate, parse_url
+
+MAX_INDEX_LEVELS = 5
+MAX_DOCUMENTS_PER_WALK = 50_000
+
+_CHANGEFREQS = {
+    "always": timedelta(0),
+    "hourly": timedelta(hours=1),
+    "daily": timedelta(days=1),
+    "weekly": timedelta(days=7),
+    "monthly": timedelta(days=30),
+    "yearly": timedelta(days=365),
+    "never": timedelta(days=365),
+}
+
+
+class Listing(NamedTuple):
+    """One URL of a list."""
+
+    url: str
+    route_interval: timedelta | None = None
+    sitemap_interval: timedelta | None = None
+    lastmod: datetime | None = None
+    filtered: str | None = None
+    """Why it gets no target."""
+
+
+def sitemap_address(raw: str) -> str:
+    """A document's identity. Unlike a page's URL, it keeps its whole query as written."""
+    parsed = parse_url(raw)
+    address = parsed.origin + parsed.path + (f"?{parsed.query}" if parsed.query else "")
+    if not is_keyable(address):
+        raise BadUrlError(f"it is longer than {MAX_URL_BYTES} bytes")
+    return address
+
+
+def interval_of(changefreq: str | None, sitemap: SitemapSettings) -> timedelta | None:
+    """None leaves the URL to `rotation.default_interval`."""
+    stated = _CHANGEFREQS.get(changefreq or "")
+    return None if stated is None else max(stated, sitemap.min_interval)
+
+
+def route_fingerprint(settings: Settings) -> str:
+    """Routes that were stored under another fingerprint say nothing about a list's URLs."""
+    routes = [(route.match, route.path, route.mode) for _, route in settings.route_table]
+    return hashlib.sha256(json.dumps([settings.serve.ingress_mode, routes]).encode()).hexdigest()
+
+
+class Tally:
+    """What one document amounts to. It is complete once its entries have been sifted."""
+
+    def __init__(self) -> None:
+        self.entry_count = 0
+        self.invalid = 0
+        self.kept_entries: list[str] = []
+        self.routes: set[str] = set()
+        self._digest = hashlib.sha256()
+
+    def version(self, last_modified: str | None) -> str:
+        return f"{last_modified or ''}|{self._digest.hexdigest()}"
+
+    def sift_list(self, entries: Iterable[Entry], settings: Settings) -> Iterator[Listing]:
+        for loc, changefreq, lastmod in entries:
+            self.entry_count += 1
+            try:
+                location = locate(loc, settings)
+            except BadUrlError:
+                location = None
+            if self.entry_count <= ENTRIES_KEPT:
+                self.kept_entries.append(one_line(location.url if location else loc, MAX_URL_BYTES))
+            if location is None or not is_keyable(location.url):
+                self.invalid += 1
+                continue
+            self._digest.update(location.url.encode() + b"\n")
+            self.routes.add(route_name(location.route))
+            if not location.allowed:
+                yield Listing(location.url, filtered="foreign")
+            elif location.route_class is not RouteClass.PRERENDER:
+                yield Listing(location.url, filtered=location.route_class.value)
+            else:
+                interval = interval_of(changefreq, settings.sitemap)
+                yield Listing(location.url, location.route.render_interval, interval, lastmod)
+
+    def sift_index(self, entries: Iterable[Entry]) -> None:
+        """Keeps every child, once."""
+        children: dict[str, None] = {}
+        for entry in entries:
+            self.entry_count += 1
+            try:
+                children[sitemap_address(entry.loc)] = None
+            except BadUrlError:
+                self.invalid += 1
+            check_document_count(len(children))
+        self.kept_entries = list(children)
+        self._digest.update("\n".join(children).encode())
+
+
+def check_document_count(count: int) -> None:
+    if count > MAX_DOCUMENTS_PER_WALK:
+        raise DocumentError(f"it takes the walk past {MAX_DOCUMENTS_PER_WALK} documents")
+
+
+def check_index_level(level: int) -> None:
+    if level >= MAX_INDEX_LEVELS:
+        raise DocumentError(f"indexes are nested more than {MAX_INDEX_LEVELS} deep")

@@ -1,0 +1,113 @@
+"""Downloads one sitemap document, whole or not at all."""
+
+import asyncio
+from dataclasses import dataclass
+
+import ada_url
+import aiohttp
+
+from rota.domain.encodings import decode, decoded_size
+from rota.domain.errors import BadInputError
+from rota.domain.settings.sitemap import SitemapSettings
+from rota.domain.sitemaps.documents import MAX_DOCUMENT_BYTES, Document, DocumentError
+from rota.domain.sitemaps.parsing import read_document, read_robots
+from rota.domain.times import format_duration
+from rota.domain.urls import parse_url
+from rota.origin.client import OriginClient, OriginError
+
+MAX_REDIRECTS = 5
+MAX_VALIDATOR_CHARS = 1024
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+
+
+@dataclass(frozen=True, slots=True)
+class Download:
+    document: Document
+    last_modified: str | None
+    etag: str | None
+
+    @property
+    def validator(self) -> tuple[str, str] | None:
+        if self.last_modified:
+            return "if-modified-since", self.last_modified
+        return ("if-none-match", self.etag) if self.etag else None
+
+
+async def download_sitemap(
+    origin: OriginClient,
+    url: str,
+    sitemap: SitemapSettings,
+    validator: tuple[str, str] | None = None,
+) -> Download | None:
+    """None if it is not modified. Every kind of failure is a `DocumentError`."""
+    try:
+        async with asyncio.timeout(sitemap.fetch_timeout.total_seconds()):
+            return await _follow(origin, url, sitemap, validator)
+    except TimeoutError:
+        limit = format_duration(sitemap.fetch_timeout)
+        raise DocumentError(f"it took longer than sitemap.fetch_timeout, {limit}") from None
+    except (OriginError, BadInputError) as error:
+        raise DocumentError(str(error)) from None
+
+
+async def _follow(
+    origin: OriginClient, url: str, sitemap: SitemapSettings, validator: tuple[str, str] | None
+) -> Download | None:
+    asked = parse_url(url)
+    is_robots = asked.path == "/robots.txt"
+    headers = [("user-agent", sitemap.user_agent), ("accept-encoding", "gzip")]
+    headers += [validator] if validator else []
+    for _ in range(MAX_REDIRECTS + 1):
+        async with origin.fetch("GET", url, headers, sitemap.fetch_timeout) as response:
+            if response.status in _REDIRECTS:
+                url = _next_hop(url, response)
+                continue
+            if response.status == 304 and validator:
+                return None
+            if response.status == 404 and is_robots:
+                return Download(read_robots(b"", asked.origin), None, None)
+            if response.status != 200:
+                raise DocumentError(f"the site answered {response.status}")
+            body = await _whole_body(response)
+        if is_robots:
+            document = await asyncio.to_thread(read_robots, body, asked.origin)
+        else:
+            document = await asyncio.to_thread(read_document, body)
+        return Download(document, _header(response, "last-modified"), _header(response, "etag"))
+    raise DocumentError(f"it redirects more than {MAX_REDIRECTS} times")
+
+
+def _next_hop(url: str, response: aiohttp.ClientResponse) -> str:
+    try:
+        return ada_url.join_url(url, response.headers["location"])
+    except (KeyError, ValueError):
+        raise DocumentError(f"the site answered {response.status} with no valid Location") from None
+
+
+async def _whole_body(response: aiohttp.ClientResponse) -> bytes:
+    too_large = DocumentError(f"it is over the limit of {MAX_DOCUMENT_BYTES} bytes")
+    if (response.content_length or 0) > MAX_DOCUMENT_BYTES:
+        raise too_large
+    chunks, size = [], 0
+    try:
+        async for chunk in response.content.iter_any():
+            size += len(chunk)
+            if size > MAX_DOCUMENT_BYTES:
+                raise too_large
+            chunks.append(chunk)
+    except aiohttp.ClientPayloadError:
+        raise DocumentError(f"it is cut off: the transfer broke after {size} bytes") from None
+    body = b"".join(chunks)
+    # Some servers send it unasked. Unlike gzip, it cannot be told from its bytes.
+    if response.headers.get("content-encoding", "").lower() == "br":
+        await asyncio.to_thread(decoded_size, body, "br")
+        return await asyncio.to_thread(decode, body, "br")
+    return body
+
+
+def _header(response: aiohttp.ClientResponse, name: str) -> str | None:
+    """Only a value that can be stored and sent back as it is."""
+    value = response.headers.get(name, "")
+    is_usable = value.isascii() and value.isprintable() and 0 < len(value) <= MAX_VALIDATOR_CHARS
+    return value if is_usable else None

@@ -1,0 +1,119 @@
+"""The rows of operations. Each step commits its work together with the operation's new state."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from rota.domain.operations import Operation, OperationKind, OperationState
+from rota.store.database import CLOCK, Database, plan_afresh
+from rota.store.notifications import Channel, notify
+from rota.store.rows import from_row
+from rota.store.tables import operations
+
+_is_running = operations.c.state == OperationState.RUNNING
+
+
+class OvertakenError(Exception):
+    """What a step read is out of date. It is rolled back, and the next one reads again."""
+
+
+def _named(kind: OperationKind, key: str) -> ColumnElement[bool]:
+    return (operations.c.kind == kind) & (operations.c.key == key)
+
+
+async def read_operation(
+    connection: AsyncConnection, kind: OperationKind, key: str = ""
+) -> Operation | None:
+    row = (await connection.execute(select(operations).where(_named(kind, key)))).first()
+    return from_row(Operation, row) if row else None
+
+
+async def running_operations(connection: AsyncConnection) -> list[Operation]:
+    query = select(operations).where(_is_running)
+    return [from_row(Operation, row) for row in await connection.execute(query)]
+
+
+async def begin_operation(
+    connection: AsyncConnection, kind: OperationKind, key: str, data: BaseModel, author: str
+) -> bool:
+    """False if one is running already. A worker starts the workflow, however late it comes."""
+    fresh = {
+        "state": OperationState.RUNNING,
+        "author": author,
+        "started_at": CLOCK,
+        "updated_at": CLOCK,
+        "finished_at": None,
+        "error": None,
+        "failures": 0,
+        "data": data.model_dump(mode="json"),
+    }
+    statement = (
+        insert(operations)
+        .values(kind=kind, key=key, revision=0, **fresh)
+        .on_conflict_do_update(
+            constraint=operations.primary_key,
+            set_={**fresh, "revision": operations.c.revision + 1},
+            where=~_is_running,
+        )
+    )
+    has_begun = (await connection.execute(statement.returning(operations.c.id))).first() is not None
+    await notify(connection, Channel.OPERATIONS, f"{kind} {key}")
+    return has_begun
+
+
+async def end_operation(
+    connection: AsyncConnection,
+    kind: OperationKind,
+    key: str,
+    state: OperationState,
+    error: str | None = None,
+) -> bool:
+    """From outside. A step that is under way is rolled back."""
+    return await _write(connection, _named(kind, key), state=state, error=error, finished_at=CLOCK)
+
+
+async def count_failure(database: Database, operation: Operation) -> None:
+    async with database.autocommit() as connection:
+        await _write(connection, _unchanged(operation), failures=operation.failures + 1)
+
+
+class Step:
+    def __init__(self, connection: AsyncConnection) -> None:
+        self.connection = connection
+        self.ending: dict[str, Any] = {}
+
+    def end(self, error: str | None = None) -> None:
+        state = OperationState.FAILED if error else OperationState.COMPLETED
+        self.ending = {"state": state, "error": error, "finished_at": CLOCK}
+
+
+@asynccontextmanager
+async def committing_step(
+    database: Database, operation: Operation, data: BaseModel
+) -> AsyncIterator[Step]:
+    """A transaction that saves `data` as it is at the end. So no retry can count anything twice."""
+    async with database.transaction() as connection:
+        await plan_afresh(connection)
+        step = Step(connection)
+        yield step
+        saved = {"data": data.model_dump(mode="json"), "failures": 0, **step.ending}
+        if not await _write(connection, _unchanged(operation), **saved):
+            raise OvertakenError
+
+
+def _unchanged(operation: Operation) -> ColumnElement[bool]:
+    return (operations.c.id == operation.id) & (operations.c.revision == operation.revision)
+
+
+async def _write(connection: AsyncConnection, which: ColumnElement[bool], **values: Any) -> bool:
+    statement = (
+        update(operations)
+        .where(which, _is_running)
+        .values(revision=operations.c.revision + 1, updated_at=CLOCK, **values)
+    )
+    return bool((await connection.execute(statement)).rowcount)
