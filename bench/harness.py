@@ -2,11 +2,14 @@
 
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL
 from tempfile import TemporaryDirectory
 
 import psutil
 
+from tests.support.commands import Shell
 from tests.support.servers import Postgres, Temporal
+from tests.support.waiting import until
 
 
 @asynccontextmanager
@@ -38,3 +41,24 @@ def verdict(ratio, *, at_least=None, at_most=None):
     is_met = ratio >= at_least if at_least else ratio <= at_most
     bound = f"at least {at_least}" if at_least else f"at most {at_most}"
     return f"{ratio:.2f} (target: {bound}, {'met' if is_met else 'MISSED'})"
+
+
+@asynccontextmanager
+async def role_processes(rota, *roles):
+    """The deployment's roles as the real command runs them. Yields their process ids."""
+    with TemporaryDirectory(prefix="rota-bench-") as folder:
+        shell = Shell(Path(folder))
+        try:
+            started = [
+                await shell.start(role, stderr=DEVNULL, **rota.variables()) for role in roles
+            ]
+            await until(rota.answers)
+            yield [process.pid for process in started]
+        finally:
+            await shell.close()
+            await rota.close()
+
+
+def peak_memory_mib(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024

@@ -7,12 +7,24 @@ from typing import Annotated
 
 import typer
 
-from cli.commands import config, explain, invalidate, pausing, render, roles, stack, targets
+from cli.commands import (
+    config,
+    explain,
+    invalidate,
+    pausing,
+    purge,
+    render,
+    roles,
+    sitemap,
+    stack,
+    targets,
+)
 from rota.process.lifecycle import one_line_failures
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (stack, render, targets, invalidate, explain, pausing, roles):
+for commands in (stack, render, targets, invalidate, purge, explain, pausing, roles):
     app.add_typer(commands.app)
+app.add_typer(sitemap.app, name="sitemap")
 app.add_typer(config.app, name="config")
 
 

@@ -24,3 +24,4 @@ UrlFile = Annotated[
     ),
 ]
 Urls = Annotated[list[str] | None, typer.Argument(metavar="URL...", show_default=False)]
+Wait = Annotated[bool, typer.Option("--wait/--no-wait", help="Follow it to its end.")]

@@ -1,7 +1,7 @@
 """The terminal. Markup is off, so that a URL or a title is shown as the text that it is."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rich.console import Console
@@ -21,3 +21,8 @@ def print_fields(fields: Iterable[tuple[str, object]]) -> None:
     width = max(len(name) for name, _ in shown)
     for name, value in shown:
         console.print(Text.assemble((f"  {name:<{width}}  ", "bold"), str(value)))
+
+
+def counts_line(counts: Mapping[str, int]) -> str:
+    """Like `3 created, 1 off route`, with no zeros."""
+    return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items() if count)

@@ -29,6 +29,7 @@ def explain(
         [
             ("Route", f"{found['route']} ({found['route_class']})"),
             ("Target", _target(found)),
+            ("Sitemap", (found["target"] or {}).get("sitemap_url")),
             ("Phase", found["phase"] and f"{found['phase']} ({job['reason']})"),
             ("Due", found["due_at"]),
             ("Cadence", job.get("cadence")),

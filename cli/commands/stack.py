@@ -7,15 +7,20 @@ from typing import Annotated
 
 import typer
 
+from cli.admin_client import AdminClient
 from cli.options import DEFAULT_DATA, Config, Data, Json
 from cli.output import console, error_console, print_fields, print_json
+from cli.walks import print_walk, read_walk, urls_seen
+from cli.watching import POLL_S
 from rota.domain.domains import normalise_domain
 from rota.domain.errors import BadInputError, RotaError
 from rota.domain.urls import BadUrlError, parse_url
 from rota.process.config import FILE_VARIABLE, load_settings, variable_for
-from rota.process.lifecycle import until_signalled
+from rota.process.lifecycle import in_background, until_signalled
 
 PANEL = "Run on this machine"
+# Whoever names a site is waiting to see its pages, and the renderer has nothing else to do.
+NEW_WINDOW = "2s"
 
 app = typer.Typer()
 
@@ -23,7 +28,10 @@ app = typer.Typer()
 @app.command(rich_help_panel=PANEL)
 def up(
     site: Annotated[
-        str | None, typer.Argument(help="A site to allow, like https://shop.example.")
+        str | None,
+        typer.Argument(
+            help="A site to allow and to walk the sitemaps of, like https://shop.example."
+        ),
     ] = None,
     config: Config = None,
     data: Data = DEFAULT_DATA,
@@ -36,9 +44,12 @@ def up(
     from cli.stack.supervisor import running_stack
 
     environment = {**os.environ, **({FILE_VARIABLE: str(config)} if config else {})}
-    domains = list(load_settings(environment=environment).domains)
+    settings = load_settings(environment=environment)
+    domains = list(settings.domains)
     if site:
         domains = list(dict.fromkeys([*domains, _domain_of(site)]))
+        if "new_window" not in settings.sitemap.model_fields_set:
+            environment[variable_for("sitemap.new_window")] = NEW_WINDOW
     if not domains:
         raise BadInputError(
             "no site is allowed; run `rota up https://your.site`, or set domains in rota.toml"
@@ -54,6 +65,9 @@ def up(
                     f"Rota is up for {', '.join(domains)}. Ctrl-C stops it.", style="green"
                 )
                 print_fields(stack.labelled_links())
+            if site and not site.startswith("*."):
+                async with in_background(_walk_site(site, data, as_json=as_json)):
+                    await stack.watch()
             await stack.watch()
 
     asyncio.run(until_signalled(run()))
@@ -74,6 +88,24 @@ def demo(
     has_finished = asyncio.run(until_signalled(run_demo(data, once=once, as_json=as_json)))
     if once and not has_finished:
         raise RotaError("the demo was stopped before its end")
+
+
+async def _walk_site(site: str, data: Path, *, as_json: bool) -> None:
+    origin = parse_url(site if "://" in site else f"https://{site}").origin
+    client, root = AdminClient.find(None, data), f"{origin}/robots.txt"
+    try:
+        await asyncio.to_thread(client.call, "POST", "sitemaps", {"url": root})
+        walk = {"state": "running"}
+        while walk["state"] == "running":
+            await asyncio.sleep(POLL_S)
+            walk = await asyncio.to_thread(read_walk, client, root)
+    except RotaError as error:
+        error_console.print(f"warning: {root} was not walked: {error}", style="yellow")
+        return
+    if not as_json:
+        print_walk(walk)
+        if not (urls_seen(walk) or walk["not_modified"]):
+            console.print("Name a sitemap with `rota sitemap add URL`, or pages with `rota add`.")
 
 
 def _domain_of(site: str) -> str:

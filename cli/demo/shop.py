@@ -31,6 +31,10 @@ class Shop:
     def product_url(self, product: Product) -> str:
         return f"{self.url}/p/{product.id}"
 
+    @property
+    def page_urls(self) -> list[str]:
+        return [f"{self.url}/", *map(self.product_url, self.products)]
+
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         app = web.Application()
@@ -38,6 +42,8 @@ class Shop:
             [
                 web.get("/", self._shell),
                 web.get("/p/{id}", self._shell),
+                web.get("/robots.txt", self._robots),
+                web.get("/sitemap.xml", self._sitemap),
                 web.get("/api/products", self._all_products),
                 web.get("/api/products/{id}", self._one_product),
                 web.static("/", _SITE),
@@ -55,6 +61,14 @@ class Shop:
         if "id" in request.match_info:
             self._find(request)
         return web.FileResponse(_SITE / "index.html")
+
+    async def _robots(self, _request: web.Request) -> web.Response:
+        return web.Response(text=f"User-agent: *\nAllow: /\nSitemap: {self.url}/sitemap.xml\n")
+
+    async def _sitemap(self, _request: web.Request) -> web.Response:
+        entries = "".join(f"<url><loc>{url}</loc></url>\n" for url in self.page_urls)
+        urlset = f'<urlset xmlns="http://www.sitemaps.org/schemas/sitemap/0.9">\n{entries}</urlset>'
+        return web.Response(text=urlset, content_type="application/xml")
 
     async def _all_products(self, _request: web.Request) -> web.Response:
         return web.json_response([asdict(product) for product in self.products])

@@ -72,10 +72,10 @@ class Tour:
         view = await crawl(self._url)
         self._show("without_rota", view, is_right=not view.text)
 
-        self._step("2. With Rota, it gets the page as Chromium rendered it")
-        urls = [f"{shop.url}/", *map(shop.product_url, shop.products)]
-        await self._call("changed", {"urls": urls})  # A kept data folder has the last run's prices.
-        await self._call("targets", {"urls": urls})
+        self._step("2. Rota walks the shop's sitemap, and the crawler gets the rendered page")
+        # A kept data folder has the last run's prices.
+        await self._call("changed", {"urls": shop.page_urls})
+        await self._call("sitemaps", {"url": f"{shop.url}/robots.txt"})
         view = await crawl_until_cached(self._through_rota)
         self._show("with_rota", view, is_right=f"${product.price}" in view.text)
 
@@ -147,4 +147,7 @@ def _environment(shop: Shop) -> dict[str, str]:
         environment.setdefault(variable_for(key), str(port))
     environment[variable_for("domains")] = f"127.0.0.1:{shop.port}"
     environment[variable_for("rotation.default_interval")] = RENDER_INTERVAL
+    environment[variable_for("sitemap.new_window")] = "500ms"
+    # The tour's crawler must not bring in the URLs before the sitemap does.
+    environment[variable_for("serve.discovery_bots")] = "[]"
     return environment

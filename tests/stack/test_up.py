@@ -29,12 +29,15 @@ async def test_the_demo_shows_all_three_views_and_leaves_no_process(shell, clien
     assert list(shell.cwd.iterdir()) == []
 
 
-async def test_up_renders_a_site_with_generated_secrets_and_stops_on_sigterm(shell, client, site):
+async def test_up_walks_and_renders_a_site_with_no_settings_and_stops_on_sigterm(
+    shell, client, site
+):
     del shell.env["ROTA_AUTH__ADMIN_TOKEN"], shell.env["ROTA_AUTH__FLEET_PASSWORD"]
     url = site.serve("/", "<body><script>document.write('<h1>' + 6 * 7 + '</h1>')</script>")
+    site.serve("/robots.txt", f"Sitemap: {site.serve('/urls.txt', url)}")
     up = await start_up(shell, url)
-    assert (await shell.run("add", url)).code == 0
     assert "<h1>42</h1>" in (await client.crawl_when(url, lambda got: got.cache == "hit")).text
+    assert (await shell.run("explain", url, "--json")).json["target"]["sitemap_url"]
     assert (shell.cwd / ".rota" / "secrets.json").stat().st_mode & 0o077 == 0
     (await shell.run("up", url)).assert_one_line_failure("another `rota up` is using")
 

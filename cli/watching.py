@@ -1,0 +1,36 @@
+"""Follows an operation to its end, with a progress bar on a terminal."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from cli.output import error_console
+
+POLL_S = 0.25
+
+View = dict[str, Any]
+
+
+def progress_bar() -> Progress:
+    return Progress(
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=error_console,
+        transient=True,
+        disable=not error_console.is_terminal,
+    )
+
+
+def watch(read: Callable[[], View], measure: Callable[[View], tuple[int, int | None, str]]) -> View:
+    """`measure` gives the steps done, their total if it is known, and a line to show."""
+    with progress_bar() as bar:
+        task = bar.add_task("", total=None)
+        while (view := read())["state"] == "running":
+            done, total, line = measure(view)
+            bar.update(task, completed=done, total=total, description=line)
+            time.sleep(POLL_S)
+    return view
