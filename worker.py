@@ -7,7 +7,7 @@ import structlog
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from activities.operations import OperationActivities
+from activities.operations import STATEMENT_TIMEOUT_S, OperationActivities
 from activities.rotation import RotationActivities
 from activities.upkeep import UpkeepActivities
 from rota.domain.settings import Settings
@@ -33,11 +33,16 @@ log = structlog.get_logger()
 
 async def run_worker(settings: Settings) -> None:
     require(settings, "domains", "database.url", "temporal.address")
-    async with Database(settings.database) as database, OriginClient(settings) as origin:
+    async with (
+        Database(settings.database) as database,
+        # A pool of its own, so that long work never keeps a rotation waiting for a connection.
+        Database(settings.database, STATEMENT_TIMEOUT_S) as bulk_database,
+        OriginClient(settings) as origin,
+    ):
         await check_schema(database)
         rotation = RotationActivities(database, settings)
         upkeep = UpkeepActivities(database, settings)
-        operations = OperationActivities(database, origin, settings)
+        operations = OperationActivities(bulk_database, origin, settings)
         client = await connect(settings.temporal)
         worker = Worker(
             client,

@@ -31,6 +31,8 @@ from rota.store.sitemaps.roots import Removal, walk_all
 # An activity takes steps for this long, so the history shows progress and stays short.
 PAGE_S = 10
 HEARTBEAT_S = 1
+# One statement may have to move a million candidates.
+STATEMENT_TIMEOUT_S = 900
 
 log = structlog.get_logger()
 
@@ -98,14 +100,9 @@ class OperationActivities:
         except Exception as error:
             log.exception("operation_step_failed", kind=operation.kind, key=operation.key)
             cause = one_line(f"{type(error).__name__}: {error}".partition("\n")[0])
-        if operation.failures + 1 < runner.max_failures:
-            await count_failure(self._database, operation)
-            return runner.retry_wait
-        async with self._database.autocommit() as connection:
-            await end_operation(
-                connection, operation.kind, operation.key, OperationState.FAILED, cause
-            )
-        return None
+        is_last = operation.failures + 1 >= runner.max_failures
+        await count_failure(self._database, operation, cause, is_last=is_last)
+        return runner.retry_wait
 
 
 def _summary(operation: Operation) -> str:

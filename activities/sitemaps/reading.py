@@ -45,6 +45,8 @@ async def read_one(walker: Walker, document: WalkedDocument) -> None:
         )
         async with walker.step() as step:
             if download is None:
+                if stored != found:
+                    await save_sitemap(step.connection, stored)
                 await _keep(walker, step.connection, document, stored)
             elif download.document.kind is Kind.INDEX:
                 await _read_index(walker, step.connection, document, stored, download, now)
@@ -52,7 +54,8 @@ async def read_one(walker: Walker, document: WalkedDocument) -> None:
                 await _read_list(walker, step, document, stored, download, now)
     except DocumentError as error:
         async with walker.step() as step:
-            await save_sitemap(step.connection, stored)
+            if stored != found:
+                await save_sitemap(step.connection, stored)
             await _fail(walker, step, document, str(error), HoldReason.FAILED_CHILD)
 
 
@@ -71,7 +74,6 @@ async def _keep(
 ) -> None:
     if stored.kind is Kind.INDEX:
         document = await _descend(walker, connection, document, stored)
-    await save_sitemap(connection, stored)
     walker.walk.not_modified += 1
     await _finish(walker, connection, document, Reading.NOT_MODIFIED)
 
@@ -86,9 +88,12 @@ async def _read_index(
 ) -> None:
     tally = Tally()
     await asyncio.to_thread(tally.sift_index, download.document.entries)
-    read = _as_read(walker, stored, download, tally, now)
+    # It may have been a list, whose targets are then candidates and go through the shrink guard.
+    owns_targets = await add_all_owned(connection, walker.id, document.url)
+    read = _as_read(
+        walker, stored if owns_targets else without_refusals(stored), download, tally, now
+    )
     document = await _descend(walker, connection, document, read)
-    await add_all_owned(connection, walker.id, document.url)  # It may have been a list before.
     await _save_read(walker, connection, read, download, tally)
     await _finish(walker, connection, document, Reading.READ)
 
@@ -114,7 +119,7 @@ async def _read_list(
 ) -> None:
     connection, walk, tally = step.connection, walker.walk, Tally()
     await copy_listings(connection, tally.sift_list(download.document.entries, walker.settings))
-    read = _as_read(walker, stored, download, tally, now)
+    read = _as_read(walker, without_refusals(stored), download, tally, now)
     lost = stored.entry_count - read.entry_count
     if stored.kind is not Kind.INDEX and is_sudden_loss(
         lost, stored.entry_count, walker.settings.sitemap
@@ -158,7 +163,7 @@ def _as_read(
     walker: Walker, stored: Sitemap, download: Download, tally: Tally, now: datetime
 ) -> Sitemap:
     return replace(
-        without_refusals(stored),
+        stored,
         kind=download.document.kind,
         validator=download.validator,
         version=tally.version(download.last_modified),

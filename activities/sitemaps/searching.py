@@ -4,7 +4,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from activities.sitemaps.dropped import guard_dropped
 from activities.sitemaps.walker import Walker
-from rota.domain.sitemaps.departures import FailedChild, has_action, route_of_candidate
+from rota.domain.sitemaps.departures import (
+    FailedChild,
+    cover_groups,
+    has_action,
+    route_of_candidate,
+)
 from rota.domain.sitemaps.documents import DocumentError, Kind
 from rota.domain.sitemaps.entries import Tally
 from rota.domain.sitemaps.progress import Stage
@@ -22,6 +27,7 @@ from rota.store.sitemaps.hold_backs import hold_back
 from rota.store.sitemaps.records import read_sitemap
 from rota.store.sitemaps.scratch import (
     add_errands,
+    analyse_errands,
     documents_with,
     drop_errands,
     peek_errands,
@@ -33,14 +39,21 @@ from rota.store.sitemaps.staging import URLS_PER_BATCH, copy_listings
 async def route_some_candidates(walker: Walker) -> None:
     async with walker.step() as step:
         connection, walk = step.connection, walker.walk
+        if not walk.cursor:
+            await analyse_errands(connection)
         if urls := await candidates_after(connection, walker.id, walk.cursor, URLS_PER_BATCH):
             routes = {url: route_of_candidate(url, walker.settings) for url in urls}
             await set_routes(connection, walker.id, routes)
             walk.cursor = urls[-1]
             return
         await guard_dropped(walker, connection)
-        if wanted := await _routes_wanted(walker, connection):
-            lists = await lists_to_search(connection, walker.operation, wanted, walker.fingerprint)
+        groups = await untaken_groups(connection, walker.id)
+        if wanted := [group for group in groups if has_action(group.route, walker.settings)]:
+            walk.searched_routes = sorted({group.route for group in wanted})
+            walk.unfound = sum(group.size for group in wanted)
+            lists = await lists_to_search(
+                connection, walker.operation, walk.searched_routes, walker.fingerprint
+            )
             searches = [Errand(ErrandKind.SEARCH, url) for url in lists]
             await add_errands(connection, walker.id, searches)
         walk.enter(Stage.SEARCH)
@@ -49,25 +62,19 @@ async def route_some_candidates(walker: Walker) -> None:
 async def search_one_list(walker: Walker) -> None:
     async with walker.database.autocommit() as connection:
         searches = await peek_errands(connection, walker.id, ErrandKind.SEARCH, 1)
-        wanted = await _routes_wanted(walker, connection) if searches else set()
-    if not wanted:
+    if not (searches and walker.walk.unfound):
         async with walker.step() as step:
             await drop_errands(step.connection, walker.id, ErrandKind.SEARCH)
             await _cover_candidates(walker, step.connection)
             walker.walk.enter(Stage.DEPARTURES)
         return
     try:
-        await _search(walker, searches[0].url, wanted)
+        await _search(walker, searches[0].url)
     except DocumentError as error:
         await _retry_or_fail(walker, str(error))
 
 
-async def _routes_wanted(walker: Walker, connection: AsyncConnection) -> set[str]:
-    routes = {group.route for group in await untaken_groups(connection, walker.id)}
-    return {route for route in routes if has_action(route, walker.settings)}
-
-
-async def _search(walker: Walker, url: str, routes: set[str]) -> None:
+async def _search(walker: Walker, url: str) -> None:
     download = await download_sitemap(walker.origin, url, walker.settings.sitemap)
     assert download is not None
     if download.document.kind is Kind.INDEX:
@@ -76,7 +83,9 @@ async def _search(walker: Walker, url: str, routes: set[str]) -> None:
         listings = Tally().sift_list(download.document.entries, walker.settings)
         await copy_listings(step.connection, listings)
         await take_errands(step.connection, walker.id, ErrandKind.SEARCH, 1)
-        walker.walk.updated += await take_found(step.connection, walker.id, url, routes)
+        found = await take_found(step.connection, walker.id, url, walker.walk.searched_routes)
+        walker.walk.updated += found
+        walker.walk.unfound -= found
 
 
 async def _retry_or_fail(walker: Walker, cause: str) -> None:
@@ -94,12 +103,13 @@ async def _cover_candidates(walker: Walker, connection: AsyncConnection) -> None
     groups = await untaken_groups(connection, walker.id) if failed else []
     if not groups:
         return
-    covered = set()
-    for document in failed:
-        routes = await known_routes(connection, document.url, walker.fingerprint)
-        child = FailedChild(document.url, document.parent_url, routes)
-        if own := [group for group in groups if child.covers(group.owners_parent, group.route)]:
-            held = sum(group.size for group in own)
-            await hold_back(connection, walker.operation, child.url, HoldReason.FAILED_CHILD, held)
-            covered.update(own)
-    await cover(connection, walker.id, list(covered))
+    children = [
+        FailedChild(
+            one.url, one.parent_url, await known_routes(connection, one.url, walker.fingerprint)
+        )
+        for one in failed
+    ]
+    covered, held = cover_groups(children, groups)
+    for url, count in held.items():
+        await hold_back(connection, walker.operation, url, HoldReason.FAILED_CHILD, count)
+    await cover(connection, walker.id, covered)

@@ -10,16 +10,20 @@ from activities.sitemaps.departing import (
     sift_some_departures,
     take_some_actions,
 )
-from activities.sitemaps.dropped import find_one_dropped
+from activities.sitemaps.dropped import find_some_dropped
 from activities.sitemaps.reading import read_one
 from activities.sitemaps.searching import route_some_candidates, search_one_list
 from activities.sitemaps.walker import Walker
 from activities.steps import StepContext
 from rota.domain.sitemaps.progress import Stage, Walk
+from rota.domain.sitemaps.records import ErrandKind
 from rota.store.sitemaps.hold_backs import lift_old_hold_backs
 from rota.store.sitemaps.records import delete_drained, forget_validators
 from rota.store.sitemaps.scratch import clear_scratch, next_document, queue_documents
 from rota.store.tables import sitemaps
+
+# A walk that stops early has already stored what called for these, so the next one inherits them.
+_OWED = (ErrandKind.ASK, ErrandKind.REFRESH, ErrandKind.ARRIVAL)
 
 log = structlog.get_logger()
 
@@ -31,7 +35,7 @@ async def step_walk(context: StepContext, walk: Walk) -> None:
 
 async def _start(walker: Walker) -> None:
     async with walker.step() as step:
-        if await clear_scratch(step.connection, walker.id):
+        if await clear_scratch(step.connection, walker.id, but=_OWED):
             # The last walk stopped with lists read but not applied, and a 304 would hide them.
             await forget_validators(step.connection, sitemaps.c.root_url == walker.root_url)
         await queue_documents(step.connection, walker.id, [walker.root_url], None)
@@ -64,7 +68,7 @@ async def _end(walker: Walker) -> None:
 _STAGES: dict[Stage, Callable[[Walker], Awaitable[None]]] = {
     Stage.START: _start,
     Stage.DOCUMENTS: _go_through_documents,
-    Stage.DROPPED_CHILDREN: find_one_dropped,
+    Stage.DROPPED_CHILDREN: find_some_dropped,
     Stage.CANDIDATES: route_some_candidates,
     Stage.SEARCH: search_one_list,
     Stage.DEPARTURES: sift_some_departures,

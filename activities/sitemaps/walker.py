@@ -63,7 +63,8 @@ class Walker:
         log.warning("sitemap_failed", url=document.url, cause=cause)
         self.walk.note_failure(document.url, cause)
         await save_document(connection, self.id, replace(document, reading=Reading.FAILED))
-        await hold_back(connection, self.operation, document.url, reason, held)
+        if held or document.url != self.root_url:
+            await hold_back(connection, self.operation, document.url, reason, held)
 
     def judge_shrink(self, stored: Sitemap, version: str | None, now: datetime) -> Sitemap:
         judged = judge_shrink(stored, version, self.settings.sitemap, now)

@@ -12,14 +12,14 @@ from rota.domain.rotation.cadence import base_interval
 from rota.domain.settings import Settings
 from rota.store.database import Database
 from rota.store.notifications import Channel, notify
-from rota.store.outbox import BACKGROUND_PRIORITY
+from rota.store.outbox import BACKGROUND_PRIORITY, IMPORT_PRIORITY
 from rota.store.rows import is_any_of
 from rota.store.tables import targets
 
 URLS_PER_TRANSACTION = 1000
 
 # A one-off job that is already there becomes the target's job.
-_INSERT = text(f"""
+_INSERT = text("""
     WITH clock AS (
         SELECT date_trunc('milliseconds', clock_timestamp()) AS now
     ), wanted AS (
@@ -44,7 +44,7 @@ _INSERT = text(f"""
         ON CONFLICT DO NOTHING
     )
     INSERT INTO outbox (url, kind, summary, accepted_at, body_ids, priority, due_at, deliver_at)
-    SELECT url, 'admission', :reason, now, '{{}}', {BACKGROUND_PRIORITY}, due_at, now FROM created
+    SELECT url, 'admission', :reason, now, '{}', :priority, due_at, now FROM created
 """)
 _in_url_order = (
     select(targets.c.url)
@@ -101,7 +101,8 @@ async def insert_targets(
     if not admissions:
         return 0
     columns = dict(zip(Admission._fields, map(list, zip(*admissions, strict=True)), strict=True))
-    shared = {"owner": owner, "interval": render_interval, "reason": reason}
+    priority = IMPORT_PRIORITY if owner else BACKGROUND_PRIORITY
+    shared = {"priority": priority, "owner": owner, "interval": render_interval, "reason": reason}
     created = (await connection.execute(_INSERT, {**columns, **shared})).rowcount
     if created:
         await notify(connection, Channel.OUTBOX, EventKind.ADMISSION)

@@ -77,9 +77,13 @@ async def end_operation(
     return await _write(connection, _named(kind, key), state=state, error=error, finished_at=CLOCK)
 
 
-async def count_failure(database: Database, operation: Operation) -> None:
+async def count_failure(
+    database: Database, operation: Operation, cause: str, *, is_last: bool
+) -> None:
+    ending = {"state": OperationState.FAILED, "error": cause, "finished_at": CLOCK}
     async with database.autocommit() as connection:
-        await _write(connection, _unchanged(operation), failures=operation.failures + 1)
+        values = {"failures": operation.failures + 1, **(ending if is_last else {})}
+        await _write(connection, _unchanged(operation), **values)
 
 
 class Step:

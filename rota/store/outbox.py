@@ -10,7 +10,6 @@ from sqlalchemy import (
     delete,
     func,
     insert,
-    literal_column,
     select,
     text,
     update,
@@ -24,14 +23,15 @@ from rota.store.rows import from_row, is_any_of
 from rota.store.tables import outbox
 
 # A finished render waits for nothing else, and bulk work waits for everything.
-_RESULT_PRIORITY, _DEFAULT_PRIORITY, BACKGROUND_PRIORITY = range(3)
+_RESULT_PRIORITY, _DEFAULT_PRIORITY, BACKGROUND_PRIORITY, IMPORT_PRIORITY = range(4)
 
 # Temporal starts workflows faster than workers run them. Without a limit, a result's workflow task
 # would queue there behind all the starts. One that is stuck stops counting after a while.
 MAX_BACKGROUND_UNDER_WAY = 64
 UNDER_WAY_FOR = timedelta(seconds=10)
-# A walk stores its URLs first. Meanwhile only rotations that are due this soon are started.
-SOON = timedelta(seconds=30)
+# A walk stores its URLs first. For as long as it makes progress, their rotations may start late.
+STORING_FOR = timedelta(seconds=10)
+MAX_IMPORT_LATENESS = timedelta(minutes=5)
 
 _INSERT = insert(outbox)
 _INSERT_AND_NOTIFY = _INSERT.returning(func.pg_notify(Channel.OUTBOX.value, bindparam("kinds")))
@@ -39,41 +39,45 @@ _is_pending = (outbox.c.url == bindparam("of_url")) & outbox.c.parked_at.is_(Non
 _TAKE_PENDING = delete(outbox).where(_is_pending).returning(outbox)
 _TAKE_ONE = _TAKE_PENDING.where(outbox.c.id == bindparam("only_id"))
 _PENDING_IDS = select(outbox.c.id).where(_is_pending).order_by(outbox.c.id)
-_RESERVE = (
-    text(f"""
+_DELIVERABLE = "SELECT id FROM outbox WHERE deliver_at <= statement_timestamp()"
+_RESERVE_SQL = f"""
     WITH pressing AS MATERIALIZED (
-        SELECT id FROM outbox
-        WHERE deliver_at <= statement_timestamp() AND priority < {BACKGROUND_PRIORITY}
+        {_DELIVERABLE} AND priority < {BACKGROUND_PRIORITY}
         ORDER BY priority, due_at LIMIT :limit FOR UPDATE SKIP LOCKED
-    ), background AS MATERIALIZED (
-        SELECT id FROM outbox
-        WHERE deliver_at <= statement_timestamp() AND priority = {BACKGROUND_PRIORITY}
-            AND due_at <= coalesce((
-                SELECT statement_timestamp() + :soon FROM operations
-                WHERE kind = 'walk' AND state = 'running' AND data ->> 'stage' = 'documents'
-                    AND updated_at > statement_timestamp() - CAST(:soon AS interval)
-                LIMIT 1
-            ), 'infinity')
-        ORDER BY due_at
-        LIMIT least(
+    ), room AS MATERIALIZED (
+        SELECT least(
             :limit - (SELECT count(*) FROM pressing),
-            (
-                SELECT greatest(0, {MAX_BACKGROUND_UNDER_WAY} - count(*)) FROM outbox
-                WHERE deliver_at IS NULL AND priority = {BACKGROUND_PRIORITY}
-                    AND delivered_at > statement_timestamp() - CAST(:under_way_for AS interval)
-            )
-        )
+            greatest(0, {MAX_BACKGROUND_UNDER_WAY} - count(*))
+        ) AS size
+        FROM outbox
+        WHERE deliver_at IS NULL AND priority >= {BACKGROUND_PRIORITY}
+            AND delivered_at > statement_timestamp() - CAST(:under_way_for AS interval)
+    ), background AS MATERIALIZED (
+        {_DELIVERABLE} AND priority = {BACKGROUND_PRIORITY}
+        ORDER BY due_at LIMIT (TABLE room) FOR UPDATE SKIP LOCKED
+    ), imported AS MATERIALIZED (
+        {_DELIVERABLE} AND priority = {IMPORT_PRIORITY} AND due_at <= coalesce((
+            SELECT statement_timestamp() - CAST(:max_lateness AS interval) FROM operations
+            WHERE kind = 'walk' AND state = 'running' AND data ->> 'stage' = 'documents'
+                AND updated_at > statement_timestamp() - CAST(:storing_for AS interval)
+            LIMIT 1
+        ), 'infinity')
+        ORDER BY due_at LIMIT (TABLE room) - (SELECT count(*) FROM background)
         FOR UPDATE SKIP LOCKED
     )
     UPDATE outbox SET deliver_at = clock_timestamp() + :reserved_for, deliveries = deliveries + 1
-    WHERE id = ANY(ARRAY(TABLE pressing UNION ALL TABLE background))
+    WHERE id = ANY(ARRAY(TABLE pressing UNION ALL TABLE background UNION ALL TABLE imported))
     RETURNING id, url, kind, summary, deliveries
-""")
+"""
+_RESERVE = (
+    text(_RESERVE_SQL)
+    .bindparams(
+        under_way_for=UNDER_WAY_FOR, max_lateness=MAX_IMPORT_LATENESS, storing_for=STORING_FOR
+    )
     .columns(kind=outbox.c.kind.type)
-    .bindparams(soon=SOON, under_way_for=UNDER_WAY_FOR)
 )
-_HAS_BACKGROUND = select(func.min(outbox.c.due_at).is_not(None)).where(
-    outbox.c.deliver_at.is_not(None), outbox.c.priority == literal_column(str(BACKGROUND_PRIORITY))
+_HAS_BACKGROUND = select(func.max(outbox.c.priority) >= BACKGROUND_PRIORITY).where(
+    outbox.c.deliver_at.is_not(None)
 )
 # A locked row is being applied, so it needs no bookkeeping.
 _still_pending = outbox.c.id.in_(

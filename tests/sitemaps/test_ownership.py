@@ -162,3 +162,25 @@ async def test_deleting_a_sitemap_retires_what_it_and_its_descendants_own(maps):
     assert (await maps.get("sitemaps/progress")).status == 404
     assert await (await maps.rota.workflow(maps.page(0))).result()
     assert (await maps.counts(other))["created"] == 1
+
+
+async def test_a_list_that_became_a_half_built_index_loses_nothing(maps):
+    maps.list("index", range(30))
+    await maps.walk()
+    maps.index()
+    assert await maps.counts() == {"shrink_refused": 1, "failed": 1}
+    maps.lists(A=range(25), B=[])
+    maps.cut_off("B")
+    assert await maps.counts() == {"updated": 25, "reattached": 25, "failed": 1, "relinked": 5}
+
+
+async def test_a_child_that_a_failed_index_still_names_is_not_dropped(maps):
+    maps.index("one", "two")
+    maps.index("A", name="one")
+    maps.index("A", "B", name="two")
+    maps.list("A", [1])
+    maps.list("B", ["s1"])
+    await maps.walk()
+    maps.index(name="one")
+    maps.cut_off("two")
+    assert await maps.counts() == {"failed": 1}

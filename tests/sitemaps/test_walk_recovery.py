@@ -82,17 +82,18 @@ async def test_a_running_walk_is_not_started_twice_and_outlives_its_workflow(map
     assert (walk["created"], walk["sitemaps_processed"], len(maps.fetches("index"))) == (1, 2, 1)
 
 
-async def test_departures_of_a_cancelled_walk_are_decided_by_the_next(maps):
-    maps.lists(A=[1, 2], B=[3])
-    await maps.walk()
+async def test_what_a_cancelled_walk_left_undecided_is_decided_by_the_next(maps):
+    for pages in ([1, 2], [2]):
+        maps.lists(A=pages, B=[3])
+        await maps.walk()
     maps.list("A", [1], etag=True)
-    hold_open(maps, "B", [3])
+    released = hold_open(maps, "B", [3])
     started = await maps.start()
-    await until(lambda: len(maps.fetches("B")) == 2)
+    await until(lambda: len(maps.fetches("B")) == 3)
     await (await maps.rota.temporal()).get_workflow_handle(started["workflow_id"]).cancel()
     assert (await maps.ended())["error"] == "cancelled in Temporal"
-    maps.list("B", [3])
-    assert await maps.counts() == {"removed": 1, "render": 1}
+    released.set()
+    assert await maps.counts() == {"removed": 1, "render": 1, "arrivals.render": 1}
 
 
 async def test_a_walk_cannot_bring_back_a_sitemap_that_was_deleted_meanwhile(maps):

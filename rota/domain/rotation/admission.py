@@ -1,6 +1,7 @@
 """How a URL enters rotation, and how it leaves."""
 
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 from rota.domain.records import Job, Phase, Target, UrlState
@@ -25,8 +26,18 @@ class Admission(NamedTuple):
 
 def stable_hash(url: str) -> int:
     """FNV-1a, 32 bits."""
-    digest = _FNV_OFFSET
-    for byte in url.encode():
+    head, slash, tail = url.rpartition("/")
+    return _fold(_hash_of_head(head + slash), tail)
+
+
+@lru_cache(maxsize=256)
+def _hash_of_head(head: str) -> int:
+    """The URLs of an import mostly differ only after their last slash."""
+    return _fold(_FNV_OFFSET, head)
+
+
+def _fold(digest: int, text: str) -> int:
+    for byte in text.encode():
         digest = ((digest ^ byte) * _FNV_PRIME) & 0xFFFFFFFF
     return digest
 

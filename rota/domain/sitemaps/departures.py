@@ -1,6 +1,7 @@
 """What follows when a URL leaves its list, and when it comes back."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -51,15 +52,46 @@ ARRIVED = "change from a sitemap: the URL is listed again"
 
 
 @dataclass(frozen=True, slots=True)
+class Group:
+    """The candidates of one owner and route that no other list has taken."""
+
+    owner: str
+    owners_parent: str | None
+    route: str
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
 class FailedChild:
     url: str
     parent_url: str | None
     routes: Collection[str]
     """Empty if they are unknown or outdated."""
 
-    def covers(self, owners_parent: str | None, route: str) -> bool:
-        """Whether a candidate may have moved into this document."""
-        return route in self.routes if self.routes else owners_parent == self.parent_url
+
+def cover_groups(
+    failed: Sequence[FailedChild], groups: Sequence[Group]
+) -> tuple[list[Group], dict[str, int]]:
+    """The groups that may have moved into a failed child, and how many URLs each child holds."""
+    on_route, under = Counter[str](), Counter[str | None]()
+    for group in groups:
+        on_route[group.route] += group.size
+        # The owner is itself a parent if it was a list and has become an index.
+        under.update({group.owners_parent: group.size, group.owner: group.size})
+    routes = {route for child in failed for route in child.routes}
+    parents = {child.parent_url for child in failed if not child.routes} - {None}
+    covered = [
+        group
+        for group in groups
+        if group.route in routes or group.owners_parent in parents or group.owner in parents
+    ]
+    held = {
+        child.url: sum(on_route[route] for route in child.routes)
+        if child.routes
+        else under[child.parent_url] * (child.parent_url is not None)
+        for child in failed
+    }
+    return covered, held
 
 
 def route_of_candidate(url: str, settings: Settings) -> str:

@@ -2,14 +2,16 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from rota.domain.keys import MAX_URL_BYTES, is_keyable
-from rota.domain.routes import RouteClass, route_name
+from rota.domain.routes import RouteClass, find_route, route_name, strip_trailing_slash
 from rota.domain.settings import Settings
 from rota.domain.settings.sitemap import SitemapSettings
+from rota.domain.settings.urls import Route
 from rota.domain.sitemaps.documents import DocumentError, Entry
 from rota.domain.sitemaps.records import ENTRIES_KEPT
 from rota.domain.text import one_line
@@ -18,6 +20,8 @@ from rota.domain.urls import BadUrlError, locate, parse_url
 MAX_INDEX_LEVELS = 5
 MAX_DOCUMENTS_PER_WALK = 50_000
 
+# Nothing in it can be respelled: no escape, no query, and no segment that starts with a dot.
+_PLAIN_PATH = re.compile(r"(?:/(?!\.)[A-Za-z0-9._~-]*)+")
 _CHANGEFREQS = {
     "always": timedelta(0),
     "hourly": timedelta(hours=1),
@@ -61,6 +65,33 @@ def route_fingerprint(settings: Settings) -> str:
     return hashlib.sha256(json.dumps([settings.serve.ingress_mode, routes]).encode()).hexdigest()
 
 
+class Placer:
+    """`locate`, with a short cut for a plain path on the origin of the entry before."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._origin: str | None = None
+
+    def place(self, loc: str) -> tuple[str, Route, str | None] | None:
+        """The canonical URL, its route, and why it is filtered. None if it is invalid."""
+        origin = self._origin
+        if origin and loc.startswith(origin) and _PLAIN_PATH.fullmatch(loc, len(origin)):
+            url, (route, route_class) = loc, find_route(loc[len(origin) :], self._settings)
+            if self._settings.urls.trailing_slash == "strip":
+                url = origin + strip_trailing_slash(loc[len(origin) :])
+        else:
+            try:
+                location = locate(loc, self._settings)
+            except BadUrlError:
+                return None
+            url, route, route_class = location.url, location.route, location.route_class
+            if not location.allowed:
+                return (url, route, "foreign") if is_keyable(url) else None
+            self._origin = location.parsed.origin
+        filtered = None if route_class is RouteClass.PRERENDER else route_class.value
+        return (url, route, filtered) if is_keyable(url) else None
+
+
 class Tally:
     """What one document amounts to. It is complete once its entries have been sifted."""
 
@@ -75,26 +106,20 @@ class Tally:
         return f"{last_modified or ''}|{self._digest.hexdigest()}"
 
     def sift_list(self, entries: Iterable[Entry], settings: Settings) -> Iterator[Listing]:
+        placer = Placer(settings)
         for loc, changefreq, lastmod in entries:
             self.entry_count += 1
-            try:
-                location = locate(loc, settings)
-            except BadUrlError:
-                location = None
+            placed = placer.place(loc)
             if self.entry_count <= ENTRIES_KEPT:
-                self.kept_entries.append(one_line(location.url if location else loc, MAX_URL_BYTES))
-            if location is None or not is_keyable(location.url):
+                self.kept_entries.append(placed[0] if placed else one_line(loc, MAX_URL_BYTES))
+            if placed is None:
                 self.invalid += 1
                 continue
-            self._digest.update(location.url.encode() + b"\n")
-            self.routes.add(route_name(location.route))
-            if not location.allowed:
-                yield Listing(location.url, filtered="foreign")
-            elif location.route_class is not RouteClass.PRERENDER:
-                yield Listing(location.url, filtered=location.route_class.value)
-            else:
-                interval = interval_of(changefreq, settings.sitemap)
-                yield Listing(location.url, location.route.render_interval, interval, lastmod)
+            url, route, filtered = placed
+            self._digest.update(url.encode() + b"\n")
+            self.routes.add(route_name(route))
+            interval = interval_of(changefreq, settings.sitemap)
+            yield Listing(url, route.render_interval, interval, lastmod, filtered)
 
     def sift_index(self, entries: Iterable[Entry]) -> None:
         """Keeps every child, once."""

@@ -81,6 +81,9 @@ class Walk(WalkCounts):
     applying: str | None = None
     """The list whose entries are staged."""
     cursor: str = ""
+    searched_routes: list[str] = []
+    unfound: int = 0
+    """The candidates on those routes that no list has taken yet."""
 
     @property
     def summary(self) -> str:

@@ -1,11 +1,11 @@
 """The targets that their lists no longer name, while a walk finds out where they went."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 from sqlalchemy import select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from rota.domain.sitemaps.departures import Group
 from rota.domain.sitemaps.records import ErrandKind
 from rota.store.sitemaps.scratch import errands_of
 from rota.store.tables import walk_errands
@@ -38,8 +38,7 @@ _TAKE_FOUND = text(f"""
     WITH found AS (
         SELECT targets.url FROM walk_errands AS errand
         JOIN targets ON (targets.url, targets.sitemap_url) = (errand.url, errand.owner)
-        WHERE {_OF_WALK} AND errand.route = ANY(:routes)
-            AND (errand.url IN (SELECT url FROM copied)) IS TRUE
+        WHERE {_OF_WALK} AND errand.route = ANY(:routes) AND errand.url IN (SELECT url FROM copied)
             AND EXISTS (SELECT FROM sitemaps WHERE url = :taker AND NOT is_deleted FOR SHARE)
         ORDER BY targets.url FOR UPDATE OF targets
     ), taken AS (
@@ -50,18 +49,8 @@ _TAKE_FOUND = text(f"""
 """)
 
 
-@dataclass(frozen=True, slots=True)
-class Group:
-    """The candidates of one owner and route that no other list has taken."""
-
-    owner: str
-    owners_parent: str | None
-    route: str
-    size: int
-
-
-async def add_all_owned(connection: AsyncConnection, walk_id: int, owner: str) -> None:
-    await connection.execute(_ADD_OWNED, {"walk_id": walk_id, "owner": owner})
+async def add_all_owned(connection: AsyncConnection, walk_id: int, owner: str) -> int:
+    return (await connection.execute(_ADD_OWNED, {"walk_id": walk_id, "owner": owner})).rowcount
 
 
 async def candidates_after(

@@ -17,9 +17,9 @@ _met = walk_documents.c
 
 
 async def next_dropped(
-    connection: AsyncConnection, walk: Operation
-) -> tuple[Sitemap, WalkedDocument] | None:
-    """A stored child that no index named, and what the walk knows of its parent."""
+    connection: AsyncConnection, walk: Operation, limit: int
+) -> list[tuple[str, WalkedDocument]]:
+    """Stored children that no index named, each with what the walk knows of its parent."""
     named = walk_documents.alias()
     query = (
         select(sitemaps.c.url.label("child"), walk_documents)
@@ -31,22 +31,17 @@ async def next_dropped(
             ~exists().where(named.c.walk_id == walk.id, named.c.url == sitemaps.c.url),
         )
         .order_by(sitemaps.c.url)
-        .limit(1)
+        .limit(limit)
     )
-    if (row := (await connection.execute(query)).first()) is None:
-        return None
-    (child,) = await read_sitemaps(connection, sitemaps.c.url == row.child)
-    return child, from_row(WalkedDocument, row)
+    return [(row.child, from_row(WalkedDocument, row)) for row in await connection.execute(query)]
 
 
-async def index_elsewhere_naming(connection: AsyncConnection, child: Sitemap) -> Sitemap | None:
-    names_it = (
-        (sitemaps.c.kind == Kind.INDEX)
-        & (sitemaps.c.root_url != child.root_url)
-        & ~(sitemaps.c.is_deleted | sitemaps.c.is_dropped)
-        & sitemaps.c.entries.contains([child.url])
-    )
-    return next(iter(await read_sitemaps(connection, names_it)), None)
+async def unread_indexes(connection: AsyncConnection, walk: Operation) -> list[Sitemap]:
+    """Those of other roots, and those that failed in this walk."""
+    failed = select(_met.url).where(_met.walk_id == walk.id, _met.reading == Reading.FAILED)
+    is_unread = (sitemaps.c.root_url != walk.key) | sitemaps.c.url.in_(failed)
+    is_live = ~(sitemaps.c.is_deleted | sitemaps.c.is_dropped)
+    return await read_sitemaps(connection, (sitemaps.c.kind == Kind.INDEX) & is_unread & is_live)
 
 
 async def lists_to_search(

@@ -44,6 +44,8 @@ _BOOST_JOBS = text("""
 
 
 async def lock_targets(connection: AsyncConnection, urls: Sequence[str]) -> dict[str, Target]:
+    # The planner would read a table of 200,000 in full for each batch, at four times the cost.
+    await connection.execute(text("SET LOCAL enable_seqscan = off"))
     rows = await connection.execute(_LOCK, {"urls": urls})
     return {row.url: from_row(Target, row) for row in rows}
 

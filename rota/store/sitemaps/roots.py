@@ -59,8 +59,12 @@ async def register_and_walk(database: Database, url: str, walk: Walk, author: st
     async with database.transaction() as connection:
         await take_lock(connection, Lock.SITEMAPS)
         stored = await read_sitemap(connection, url)
-        if stored and stored.root_url in await _roots_being_pruned(connection):
-            raise ConflictError("a sitemap under that root is being deleted; try again afterwards")
+        if stored and (
+            stored.is_deleted or stored.root_url in await _roots_being_pruned(connection)
+        ):
+            raise ConflictError(
+                "a deletion under that root is not finished; wait for it, or remove it again"
+            )
         if stored is None or stored.root_url != url:
             if len(await root_urls(connection)) >= MAX_ROOTS:
                 raise ConflictError(f"there are {MAX_ROOTS} roots; list them in an index instead")
@@ -152,4 +156,5 @@ async def _roots_being_pruned(connection: AsyncConnection) -> set[str]:
     removals = select(operations.c.data["root_url"].astext).where(
         operations.c.kind == OperationKind.REMOVAL, operations.c.state == OperationState.RUNNING
     )
-    return set(await connection.scalars(removals))
+    half_deleted = select(sitemaps.c.url).where(IS_ROOT, sitemaps.c.is_deleted)
+    return {*await connection.scalars(removals), *await connection.scalars(half_deleted)}

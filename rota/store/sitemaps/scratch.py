@@ -1,8 +1,8 @@
 """A walk's queues: the documents that it has yet to read, and its errands."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from sqlalchemy import ColumnElement, delete, func, select, text, update
+from sqlalchemy import ColumnElement, delete, exists, func, or_, select, text, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -22,13 +22,24 @@ def errands_of(walk_id: int, kind: ErrandKind) -> ColumnElement[bool]:
     return (walk_errands.c.walk_id == walk_id) & (walk_errands.c.kind == kind)
 
 
-async def clear_scratch(connection: AsyncConnection, walk_id: int) -> bool:
+async def clear_scratch(
+    connection: AsyncConnection, walk_id: int, but: Collection[ErrandKind] = ()
+) -> bool:
     """Whether any work on URLs was left undone."""
-    counts = [
-        (await connection.execute(delete(table).where(table.c.walk_id == walk_id))).rowcount
-        for table in (walk_batches, walk_errands, walk_documents)
+    has_work = [
+        exists().where(table.c.walk_id == walk_id) for table in (walk_batches, walk_errands)
     ]
-    return any(counts[:2])
+    was_left = await connection.scalar(select(or_(*has_work)))
+    for table in (walk_batches, walk_documents):
+        await connection.execute(delete(table).where(table.c.walk_id == walk_id))
+    errands = delete(walk_errands).where(walk_errands.c.walk_id == walk_id)
+    await connection.execute(errands.where(walk_errands.c.kind.not_in(but)))
+    return bool(was_left)
+
+
+async def analyse_errands(connection: AsyncConnection) -> None:
+    """The table goes from empty to a million rows faster than autovacuum notices."""
+    await connection.execute(text("ANALYZE (SKIP_LOCKED) walk_errands"))
 
 
 async def queue_documents(
@@ -108,15 +119,20 @@ async def count_errands(connection: AsyncConnection, walk_id: int, kind: ErrandK
     return await connection.scalar(select(func.count()).where(errands_of(walk_id, kind))) or 0
 
 
-async def drop_errands(
-    connection: AsyncConnection, walk_id: int, kind: ErrandKind, owner: str | None = None
-) -> None:
-    dropped = delete(walk_errands).where(errands_of(walk_id, kind))
-    await connection.execute(dropped.where(walk_errands.c.owner == owner) if owner else dropped)
+async def drop_errands(connection: AsyncConnection, walk_id: int, kind: ErrandKind) -> None:
+    await connection.execute(delete(walk_errands).where(errands_of(walk_id, kind)))
+
+
+async def drop_candidates(connection: AsyncConnection, walk_id: int, owners: Sequence[str]) -> None:
+    of_owners = errands_of(walk_id, ErrandKind.DEPARTURE) & is_any_of(
+        walk_errands.c.owner, "owners"
+    )
+    await connection.execute(delete(walk_errands).where(of_owners), {"owners": owners})
 
 
 async def deal_turns(connection: AsyncConnection, walk_id: int) -> None:
     """One action per owner in turn, so that no list uses up the budget before the others."""
+    await analyse_errands(connection)
     errands, documents = walk_errands.c, walk_documents.c
     in_list = func.row_number().over(partition_by=errands.owner, order_by=errands.url)
     ranked = (
