@@ -14,17 +14,17 @@ from rota.domain.settings import Settings
 from rota.store import collection, repairs
 from rota.store.database import Database
 from rota.store.locks import MAX_URLS_LOCKED
-from rota.store.sweeps import Sweep, move_cursor, read_page
+from rota.store.scans import Scan, move_cursor, read_page
 
 PAGES_PER_ACTIVITY = 5
 
-Remedy = Callable[[Database, Sweep, Sequence[Any], Settings], Awaitable[int]]
+Remedy = Callable[[Database, Scan, Sequence[Any], Settings], Awaitable[int]]
 
 log = structlog.get_logger()
 
 
 async def _settle_directly(
-    database: Database, _sweep: Sweep, urls: Sequence[str], settings: Settings
+    database: Database, _scan: Scan, urls: Sequence[str], settings: Settings
 ) -> int:
     """Do what each URL's rotation has not, which parks any event that fails."""
     for url in urls:
@@ -33,20 +33,20 @@ async def _settle_directly(
             await settle_url(database, settings, url)
         except OutageError:
             raise
-        except Exception:  # One broken URL must not keep the sweep from the others.
+        except Exception:  # One broken URL must not keep the scan from the others.
             log.exception("upkeep_cannot_settle", url=url)
         await repairs.wake_after_settling(database, url)
     return len(urls)
 
 
-_REPAIRS: dict[Sweep, Remedy] = {
+_REPAIRS: dict[Scan, Remedy] = {
     repairs.STUCK_EVENTS: _settle_directly,
     repairs.UNAPPLIED_EVENTS: repairs.redeliver,
     repairs.OVERDUE_JOBS: repairs.restart_rotations,
     repairs.STRANDED_JOBS: repairs.restart_rotations,
     repairs.JOBLESS_TARGETS: repairs.restart_rotations,
 }
-_COLLECTIONS: dict[Sweep, Remedy] = {
+_COLLECTIONS: dict[Scan, Remedy] = {
     collection.PAGES: collection.delete_pages,
     collection.PARKED_EVENTS: collection.delete_found,
     collection.BODIES: collection.delete_found,
@@ -55,7 +55,7 @@ _COLLECTIONS: dict[Sweep, Remedy] = {
     collection.ENTITIES: collection.delete_found,
     collection.VISITS: collection.delete_found,
 }
-_CHORES = {sweep.chore: (sweep, remedy) for sweep, remedy in (_REPAIRS | _COLLECTIONS).items()}
+_CHORES = {scan.chore: (scan, remedy) for scan, remedy in (_REPAIRS | _COLLECTIONS).items()}
 
 
 class UpkeepActivities:
@@ -66,17 +66,17 @@ class UpkeepActivities:
     @activity.defn
     async def do_chore(self, chore: Chore) -> ChoreProgress:
         """Go on from the chore's cursor. Each remedy tests its rows again, so a rerun is safe."""
-        sweep, remedy = _CHORES[chore]
-        is_repair, count = sweep in _REPAIRS, 0
+        scan, remedy = _CHORES[chore]
+        is_repair, count = scan in _REPAIRS, 0
         try:
             with outage_as_failure():
                 for _ in range(PAGES_PER_ACTIVITY):
-                    page = await read_page(self._database, sweep, self._settings)
+                    page = await read_page(self._database, scan, self._settings)
                     for start in range(0, len(page.subjects), MAX_URLS_LOCKED):
                         activity.heartbeat(count)
                         batch = page.subjects[start : start + MAX_URLS_LOCKED]
-                        count += await remedy(self._database, sweep, batch, self._settings)
-                    await move_cursor(self._database, sweep, page)
+                        count += await remedy(self._database, scan, batch, self._settings)
+                    await move_cursor(self._database, scan, page)
                     activity.heartbeat(count)
                     if page.last_key is None:
                         return ChoreProgress(count, is_repair, has_more=False)

@@ -11,8 +11,8 @@ from rota.domain.messages import Chore
 from rota.domain.settings import Settings
 from rota.store.database import Database
 from rota.store.locks import lock_urls
+from rota.store.scans import Scan, ages, ago, find_again, no_pending_event, none_in
 from rota.store.states import lock_states, save_states
-from rota.store.sweeps import Sweep, ages, ago, find_again, no_pending_event, none_in
 
 # Far more than the seconds by which a render may be dated before its grant.
 CHANGE_MARGIN = "interval '1 hour'"
@@ -25,7 +25,7 @@ def _out_of_rotation(url: str) -> str:
     )
 
 
-PAGES = Sweep(
+PAGES = Scan(
     Chore.PAGES,
     "pages",
     f"""{_out_of_rotation("pages.url")} AND (
@@ -33,7 +33,7 @@ PAGES = Sweep(
         OR granted_at < (SELECT last_change_at FROM changes WHERE changes.url = pages.url)
     )""",
 )
-PARKED_EVENTS = Sweep(
+PARKED_EVENTS = Scan(
     Chore.PARKED_EVENTS,
     "outbox",
     "true",
@@ -44,7 +44,7 @@ PARKED_EVENTS = Sweep(
 )
 # A body commits with its outbox row, and passes to a page in one transaction. So one statement
 # always sees what holds it, and needs no lock.
-BODIES = Sweep(
+BODIES = Scan(
     Chore.BODIES,
     "bodies",
     f"""{none_in("pages", "other.body_id = bodies.id")}
@@ -55,14 +55,14 @@ BODIES = Sweep(
 )
 # Any URL's render may be refiled under this one, and a result is taken even after its lease has
 # expired. So a change is kept for as long as any grant from before it is open.
-CHANGES = Sweep(
+CHANGES = Scan(
     Chore.CHANGES,
     "changes",
     f"""last_change_at + {CHANGE_MARGIN}
             < least({ago("longest_lease")}, (SELECT min(granted_at) FROM jobs))
         AND {_out_of_rotation("changes.url")} AND {none_in("pages", "other.url = changes.url")}""",
 )
-DECISIONS = Sweep(
+DECISIONS = Scan(
     Chore.DECISIONS,
     "decisions",
     f"at < {ago('keep_history')} AND {_out_of_rotation('decisions.url')}",
@@ -70,7 +70,7 @@ DECISIONS = Sweep(
 # An entity stays while any of its URLs has a job, so no cadence is too long for it. A prefix ends
 # in "/", and "0" is the next character.
 _under_prefix = "other.url >= entities.prefix AND other.url < left(entities.prefix, -1) || '0'"
-ENTITIES = Sweep(
+ENTITIES = Scan(
     Chore.ENTITIES,
     "entities",
     f"""observed_at < {ago("keep_history")}
@@ -79,27 +79,27 @@ ENTITIES = Sweep(
     key="prefix",
     subject="prefix",
 )
-VISITS = Sweep(Chore.VISITS, "visits", none_in("targets", "other.url = visits.url"))
+VISITS = Scan(Chore.VISITS, "visits", none_in("targets", "other.url = visits.url"))
 
 
 async def delete_found(
-    database: Database, sweep: Sweep, subjects: Sequence[Any], settings: Settings
+    database: Database, scan: Scan, subjects: Sequence[Any], settings: Settings
 ) -> int:
-    statement = text(f"DELETE FROM {sweep.table} WHERE {sweep.still_found}")
+    statement = text(f"DELETE FROM {scan.table} WHERE {scan.still_found}")
     async with database.transaction() as connection:
-        if sweep.subject == "url":
+        if scan.subject == "url":
             await lock_urls(connection, subjects)
         deleted = await connection.execute(statement, {**ages(settings), "subjects": subjects})
     return deleted.rowcount
 
 
 async def delete_pages(
-    database: Database, sweep: Sweep, urls: Sequence[str], settings: Settings
+    database: Database, scan: Scan, urls: Sequence[str], settings: Settings
 ) -> int:
     """The rule that serving uses has the last word. A page's body goes with it."""
     async with database.transaction() as connection:
         states, now = await lock_states(connection, urls)
-        unused = await find_again(connection, sweep, urls, settings)
+        unused = await find_again(connection, scan, urls, settings)
         transitions = []
         for state in (state for state in states if state.url in unused):
             serving = {

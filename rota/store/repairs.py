@@ -12,8 +12,8 @@ from rota.store.database import Database, read_clock
 from rota.store.locks import lock_urls
 from rota.store.notifications import Channel, notify
 from rota.store.outbox import add_events, pending_ids
+from rota.store.scans import Scan, ages, ago, find_again, no_pending_event, none_in
 from rota.store.states import lock_states, save_states
-from rota.store.sweeps import Sweep, ages, ago, find_again, no_pending_event, none_in
 
 MAX_REDELIVERIES = 3
 MAX_REPAIR_DOUBLINGS = 6
@@ -26,8 +26,8 @@ def _no_wake_up_coming(url: str) -> str:
     return f"{no_pending_event(url)} AND {none_in('outbox', parked_repair)}"
 
 
-def _delivered_long_ago(chore: Chore, condition: str, subject: str) -> Sweep:
-    return Sweep(
+def _delivered_long_ago(chore: Chore, condition: str, subject: str) -> Scan:
+    return Scan(
         chore,
         "outbox",
         f"parked_at IS NULL AND ({condition})",
@@ -51,7 +51,7 @@ STUCK_EVENTS = _delivered_long_ago(
     Chore.STUCK_EVENTS, f"kind <> 'repair' AND redeliveries >= {MAX_REDELIVERIES}", subject="url"
 )
 # A job that is with the fleet needs no workflow: its result starts one.
-OVERDUE_JOBS = Sweep(
+OVERDUE_JOBS = Scan(
     Chore.OVERDUE_JOBS,
     "jobs",
     _no_wake_up_coming("jobs.url"),
@@ -60,7 +60,7 @@ OVERDUE_JOBS = Sweep(
     key_type="timestamptz",
 )
 # The job waits for a result whose outbox row was deleted by hand.
-STRANDED_JOBS = Sweep(
+STRANDED_JOBS = Scan(
     Chore.STRANDED_JOBS,
     "jobs",
     f"settling AND {no_pending_event('jobs.url')}",
@@ -69,7 +69,7 @@ STRANDED_JOBS = Sweep(
     key_type="timestamptz",
 )
 # Admission takes no lock, so it can adopt a one-off job just as that job's result deletes it.
-JOBLESS_TARGETS = Sweep(
+JOBLESS_TARGETS = Scan(
     Chore.JOBLESS_TARGETS,
     "targets",
     f"{none_in('jobs', 'other.id = targets.url')} AND {_no_wake_up_coming('targets.url')}",
@@ -84,12 +84,12 @@ _SUMMARIES = {
 
 
 async def restart_rotations(
-    database: Database, sweep: Sweep, urls: Sequence[str], settings: Settings
+    database: Database, scan: Scan, urls: Sequence[str], settings: Settings
 ) -> int:
     """Commit the event whose signal starts each rotation, which then settles from its rows."""
     async with database.transaction() as connection:
         states, now = await lock_states(connection, urls)
-        lost = await find_again(connection, sweep, urls, settings)
+        lost = await find_again(connection, scan, urls, settings)
         transitions = []
         for before in (state for state in states if state.url in lost):
             after = before
@@ -98,7 +98,7 @@ async def restart_rotations(
                     after = after.with_job(free_unapplied(job, settings.rotation, now))
             transitions.append((before, after))
         await save_states(connection, transitions)
-        summary = _SUMMARIES[sweep.chore]
+        summary = _SUMMARIES[scan.chore]
         await add_events(
             connection, [Event(url, EventKind.REPAIR, summary, now) for url in sorted(lost)]
         )
@@ -106,12 +106,12 @@ async def restart_rotations(
 
 
 async def redeliver(
-    database: Database, sweep: Sweep, event_ids: Sequence[int], settings: Settings
+    database: Database, scan: Scan, event_ids: Sequence[int], settings: Settings
 ) -> int:
     # A locked row is being applied.
     statement = text(f"""
         UPDATE outbox SET deliver_at = statement_timestamp(), redeliveries = redeliveries + 1
-        WHERE id IN (SELECT id FROM outbox WHERE {sweep.still_found} FOR UPDATE SKIP LOCKED)
+        WHERE id IN (SELECT id FROM outbox WHERE {scan.still_found} FOR UPDATE SKIP LOCKED)
     """)
     async with database.transaction() as connection:
         updated = await connection.execute(statement, {**ages(settings), "subjects": event_ids})

@@ -10,7 +10,7 @@ from temporalio.worker import Replayer
 
 from activities import upkeep as upkeep_activities
 from rota.domain.messages import Chore
-from rota.store import sweeps
+from rota.store import scans
 from rota.store.admissions import admit
 from rota.store.database import Database
 from rota.store.locks import Lock
@@ -97,7 +97,7 @@ async def test_a_healthy_run_does_nothing_and_its_history_replays(rota, site):
 
 
 async def test_a_run_counts_its_work_and_outlasts_a_failing_chore(rota, site, monkeypatch):
-    monkeypatch.setattr(sweeps, "ROWS_PER_PAGE", 2)
+    monkeypatch.setattr(scans, "ROWS_PER_PAGE", 2)
     await rota.add(jobless := site.url("/jobless"), stranded := site.url("/stranded"))
     await rota.outbox_drained()
     await rota.sql("DELETE FROM jobs WHERE url = $1", jobless)
@@ -168,8 +168,8 @@ async def test_events_that_stay_unapplied_are_applied_or_parked(rows, site):
     assert await rows.column("SELECT url FROM outbox WHERE kind = 'repair'") == [broken, sound]
 
 
-async def test_a_sweep_is_bounded_and_goes_on_past_rows_that_need_nothing(rows, site, monkeypatch):
-    monkeypatch.setattr(sweeps, "ROWS_PER_PAGE", 2)
+async def test_a_scan_is_bounded_and_goes_on_past_rows_that_need_nothing(rows, site, monkeypatch):
+    monkeypatch.setattr(scans, "ROWS_PER_PAGE", 2)
     urls = [site.url(f"/{number:02}") for number in range(2 * upkeep_activities.PAGES_PER_ACTIVITY)]
     await rows.admit(*urls, last := site.url("/last"))
     await rows.sql("DELETE FROM jobs WHERE url = $1", last)

@@ -1,7 +1,7 @@
 """Walks a table along an index, a page at a time, from a cursor that outlives the process.
 
 A page limits the rows that are read, not those that are found. So it costs the same in a table of
-any size, and rows that need nothing cannot keep a sweep from the ones behind them.
+any size, and rows that need nothing cannot keep a scan from the ones behind them.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _BEFORE_FIRST_KEY = {"text": "", "bigint": "0", "timestamptz": "-infinity"}
 
 
 @dataclass(frozen=True, slots=True)
-class Sweep:
+class Scan:
     """The strings are SQL, and constant. They may use the parameters of `ages`."""
 
     chore: Chore
@@ -46,7 +46,7 @@ class Sweep:
 
 
 @dataclass(frozen=True, slots=True)
-class SweptPage:
+class ScannedPage:
     subjects: list[Any]
     last_key: str | None
     """None at the end of the table."""
@@ -75,40 +75,38 @@ def no_pending_event(url: str) -> str:
     return none_in("outbox", f"other.url = {url} AND other.parked_at IS NULL")
 
 
-async def read_page(database: Database, sweep: Sweep, settings: Settings) -> SweptPage:
+async def read_page(database: Database, scan: Scan, settings: Settings) -> ScannedPage:
     """The page after the cursor. It takes in every row that shares its last key."""
-    key, kind = f"{sweep.table}.{sweep.key}", sweep.key_type
-    ahead = (
-        f"FROM {sweep.table} WHERE {sweep.scope} AND {key} > CAST(CAST(:after AS text) AS {kind})"
-    )
+    key, kind = f"{scan.table}.{scan.key}", scan.key_type
+    ahead = f"FROM {scan.table} WHERE {scan.scope} AND {key} > CAST(CAST(:after AS text) AS {kind})"
     page_end = f"""
         SELECT count(*), CAST(max(key) AS text)
         FROM (SELECT {key} AS key {ahead} ORDER BY {key} LIMIT {ROWS_PER_PAGE}) AS page
     """
     found = f"""
-        SELECT DISTINCT {sweep.subject} {ahead}
-        AND {key} <= CAST(CAST(:last AS text) AS {kind}) AND ({sweep.condition})
+        SELECT DISTINCT {scan.subject} {ahead}
+        AND {key} <= CAST(CAST(:last AS text) AS {kind}) AND ({scan.condition})
     """
     async with database.transaction() as connection:
         # A plan made without the bounds takes a page for a fixed share of the table.
         await plan_afresh(connection)
-        cursor = select(upkeep_cursors.c.after).where(upkeep_cursors.c.chore == sweep.chore)
+        cursor = select(upkeep_cursors.c.after).where(upkeep_cursors.c.chore == scan.chore)
         after = await connection.scalar(cursor) or _BEFORE_FIRST_KEY[kind]
         values = {**ages(settings), "after": after}
         size, last = (await connection.execute(text(page_end), values)).one()
         subjects = await connection.scalars(text(found), {**values, "last": last})
-    return SweptPage(sorted(subjects), last if size == ROWS_PER_PAGE else None)
+    return ScannedPage(sorted(subjects), last if size == ROWS_PER_PAGE else None)
 
 
-async def move_cursor(database: Database, sweep: Sweep, page: SweptPage) -> None:
+async def move_cursor(database: Database, scan: Scan, page: ScannedPage) -> None:
     """Call it once the page is dealt with. From the end of the table it goes back to the start."""
-    row = {"chore": sweep.chore, "after": page.last_key or _BEFORE_FIRST_KEY[sweep.key_type]}
+    row = {"chore": scan.chore, "after": page.last_key or _BEFORE_FIRST_KEY[scan.key_type]}
     async with database.autocommit() as connection:
         await upsert_rows(connection, upkeep_cursors, [row])
 
 
 async def find_again(
-    connection: AsyncConnection, sweep: Sweep, subjects: Sequence[Any], settings: Settings
+    connection: AsyncConnection, scan: Scan, subjects: Sequence[Any], settings: Settings
 ) -> set[Any]:
-    query = text(f"SELECT {sweep.subject} FROM {sweep.table} WHERE {sweep.still_found}")
+    query = text(f"SELECT {scan.subject} FROM {scan.table} WHERE {scan.still_found}")
     return set(await connection.scalars(query, {**ages(settings), "subjects": subjects}))
