@@ -8,6 +8,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from activities.operations import STATEMENT_TIMEOUT_S, OperationActivities
+from activities.probe.rechecks import Rechecker
 from activities.rotation import RotationActivities
 from activities.upkeep import UpkeepActivities
 from rota.domain.settings import Settings
@@ -16,12 +17,14 @@ from rota.process.config import load_settings, require
 from rota.process.lifecycle import one_line_failures, run_role, run_together
 from rota.store.database import Database
 from rota.store.notifications import Listener
+from rota.store.probe.passes import begin_due_sweep
 from rota.store.schema import check_schema
 from workflows.client import connect
-from workflows.operations import OPERATION_WORKFLOWS, SitemapRefresh
+from workflows.operations import OPERATION_WORKFLOWS
 from workflows.rotation import Rotation
 from workflows.schedules import keep_schedules, wanted_schedules
 from workflows.starter import Starter
+from workflows.ticks import TICK_WORKFLOWS
 from workflows.upkeep import Upkeep
 
 # How long a task waits for the worker that has its workflow cached, which may be dead.
@@ -44,10 +47,11 @@ async def run_worker(settings: Settings) -> None:
         upkeep = UpkeepActivities(database, settings)
         operations = OperationActivities(bulk_database, origin, settings)
         client = await connect(settings.temporal)
+        await begin_due_sweep(database, settings.change_probe, is_tick=False, is_startup=True)
         worker = Worker(
             client,
             task_queue=settings.temporal.task_queue,
-            workflows=[Rotation, Upkeep, SitemapRefresh, *OPERATION_WORKFLOWS.values()],
+            workflows=[Rotation, Upkeep, *TICK_WORKFLOWS, *OPERATION_WORKFLOWS.values()],
             activities=[
                 rotation.offer,
                 rotation.settle,
@@ -55,6 +59,8 @@ async def run_worker(settings: Settings) -> None:
                 operations.take_steps,
                 operations.cancel_operation,
                 operations.begin_walks,
+                operations.begin_sweep,
+                operations.begin_canary,
             ],
             # The sandbox adds a quarter to the CPU per render. The tests always run inside it.
             workflow_runner=(
@@ -75,6 +81,7 @@ async def run_worker(settings: Settings) -> None:
                 _outlast(running),
                 keep_schedules(client, task_queue, wanted_schedules(settings)),
                 Starter(client, task_queue, database, listener).run(),
+                Rechecker(bulk_database, origin, settings, listener).run(),
                 listener.run(),
             )
         finally:

@@ -11,12 +11,14 @@ import structlog
 from temporalio import activity
 
 from activities.failures import outage_as_failure
+from activities.probe.passes import step_pass
 from activities.sitemaps.retiring import step_purge, step_removal
 from activities.sitemaps.walk import step_walk
 from activities.steps import StepContext
 from rota.domain.errors import OutageError
 from rota.domain.messages import OperationProgress, OperationRef
 from rota.domain.operations import Operation, OperationKind, OperationState
+from rota.domain.probe.passes import Pass
 from rota.domain.settings import Settings
 from rota.domain.sitemaps.progress import Walk
 from rota.domain.sitemaps.purge import Purge
@@ -26,6 +28,7 @@ from rota.origin.client import OriginClient
 from rota.process.lifecycle import in_background
 from rota.store.database import Database
 from rota.store.operations import OvertakenError, count_failure, end_operation, read_operation
+from rota.store.probe.passes import begin_due_canary, begin_due_sweep
 from rota.store.sitemaps.roots import Removal, walk_all
 
 # An activity takes steps for this long, so the history shows progress and stays short.
@@ -46,10 +49,13 @@ class _Runner:
     retry_wait: timedelta = timedelta(seconds=1)
 
 
+_PASS_RUNNER = _Runner(Pass.model_validate, step_pass, retry_wait=timedelta(minutes=1))
 _RUNNERS = {
     OperationKind.WALK: _Runner(Walk.model_validate, step_walk),
     OperationKind.REMOVAL: _Runner(Removal.model_validate, step_removal),
     OperationKind.PURGE: _Runner(Purge.model_validate, step_purge, max_failures=25),
+    OperationKind.SWEEP: _PASS_RUNNER,
+    OperationKind.CANARY: _PASS_RUNNER,
 }
 
 
@@ -69,6 +75,10 @@ class OperationActivities:
                         pause_ms = to_ms(pause or timedelta(0))
                         return OperationProgress(True, _summary(operation), pause_ms)
                     pause = await self._step(operation)
+                    if pause and time.monotonic() + pause.total_seconds() < until:
+                        # Cheaper than a timer and another activity.
+                        await asyncio.sleep(pause.total_seconds())
+                        pause = None
         return OperationProgress(False, _summary(operation) if operation else "nothing to do")
 
     @activity.defn
@@ -83,6 +93,16 @@ class OperationActivities:
     async def begin_walks(self) -> int:
         with outage_as_failure():
             return sum((await walk_all(self._database, Walk(), "the schedule")).values())
+
+    @activity.defn
+    async def begin_sweep(self) -> bool:
+        with outage_as_failure():
+            return await begin_due_sweep(self._database, self._settings.change_probe, is_tick=True)
+
+    @activity.defn
+    async def begin_canary(self) -> bool:
+        with outage_as_failure():
+            return await begin_due_canary(self._database, self._settings.change_probe)
 
     async def _read(self, ref: OperationRef) -> Operation | None:
         async with self._database.autocommit() as connection:

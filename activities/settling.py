@@ -8,6 +8,7 @@ import structlog
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from activities.adoption import adopt_canonical
+from activities.probe.renders import record_renders
 from rota.domain.errors import OutageError
 from rota.domain.events import Decision, Event, EventKind
 from rota.domain.messages import NextStep, OutsideRequest
@@ -92,6 +93,7 @@ async def _settle(
             )
         state = offer_due_jobs(ensure_job(state, settings, now), settings, now)
         await save_states(connection, [(before, state)], _body_ids(events) - _body_ids(handovers))
+        await record_renders(connection, state, events, settings, now)
         await add_events(connection, handovers)
         await log_decisions(connection, url, logged)
     step = next_step(state, now)

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from api import health
-from api.admin import explain, invalidations, pause, purge, requests, sitemaps, targets
+from api.admin import explain, invalidations, pause, probe, purge, requests, sitemaps, targets
 from api.bridge import claims, pausing, results
 from api.services import Services
 from rota.domain.errors import (
@@ -41,6 +41,7 @@ def control_app(services: Services) -> FastAPI:
         invalidations,
         sitemaps,
         purge,
+        probe,
     ):
         app.include_router(routes.router)
     for expected in (

@@ -12,6 +12,7 @@ from cli.commands import (
     explain,
     invalidate,
     pausing,
+    probe,
     purge,
     render,
     roles,
@@ -25,6 +26,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for commands in (stack, render, targets, invalidate, purge, explain, pausing, roles):
     app.add_typer(commands.app)
 app.add_typer(sitemap.app, name="sitemap")
+app.add_typer(probe.app, name="probe")
 app.add_typer(config.app, name="config")
 
 

@@ -13,7 +13,7 @@ from temporalio.exceptions import ActivityError, is_cancelled_exception
 
 with workflow.unsafe.imports_passed_through():
     from activities.operations import OperationActivities
-    from rota.domain.messages import SITEMAP_REFRESH_WORKFLOW, OperationRef
+    from rota.domain.messages import OperationRef
     from rota.domain.operations import OperationKind
     from rota.domain.text import markdown_text, one_line
 
@@ -94,20 +94,24 @@ class Purge(_Paged):
         return await self._drive(ref)
 
 
-@workflow.defn(name=SITEMAP_REFRESH_WORKFLOW)
-class SitemapRefresh:
+@workflow.defn
+class ProbeSweep(_Paged):
     @workflow.run
-    async def run(self) -> int:
-        """Begin a walk of each root that is not being walked, and return how many began."""
-        return await workflow.execute_activity_method(
-            OperationActivities.begin_walks,
-            start_to_close_timeout=SHORT_TIMEOUT,
-            retry_policy=OUTAGE_RETRIES,
-        )
+    async def run(self, ref: OperationRef) -> str:
+        return await self._drive(ref)
+
+
+@workflow.defn
+class ProbeCanary(_Paged):
+    @workflow.run
+    async def run(self, ref: OperationRef) -> str:
+        return await self._drive(ref)
 
 
 OPERATION_WORKFLOWS: dict[OperationKind, type] = {
     OperationKind.WALK: SitemapWalk,
     OperationKind.REMOVAL: SitemapRemoval,
     OperationKind.PURGE: Purge,
+    OperationKind.SWEEP: ProbeSweep,
+    OperationKind.CANARY: ProbeCanary,
 }

@@ -24,8 +24,14 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError, RPCStatusCode
 
-from rota.domain.messages import SITEMAP_REFRESH_WORKFLOW, UPKEEP_WORKFLOW
+from rota.domain.messages import (
+    CANARY_TICK_WORKFLOW,
+    SITEMAP_REFRESH_WORKFLOW,
+    SWEEP_TICK_WORKFLOW,
+    UPKEEP_WORKFLOW,
+)
 from rota.domain.settings import Settings
+from rota.domain.settings.probe import ProbeSettings
 from rota.domain.text import one_line
 from rota.domain.times import EPOCH, format_duration
 from workflows.client import CALL_TIMEOUT
@@ -35,6 +41,8 @@ MAX_CHECK_INTERVAL = timedelta(seconds=30)
 CATCH_UP_WINDOW = timedelta(seconds=10)
 RUN_TIME_LIMIT = timedelta(minutes=30)
 
+_OPTIONAL = ("sweep", "canary")
+_MINUTE = timedelta(minutes=1)
 _HOUR = timedelta(hours=1)
 _DAY = timedelta(days=1)
 _PHASE_DAY = date(2026, 1, 1)
@@ -50,7 +58,7 @@ class WantedSchedule:
     time_limit: timedelta
     """Runs never overlap, so one that hangs blocks all later ones until this ends it."""
     at: time | None = None
-    """A local time of day that the runs fall on. The last one that was missed is made up for."""
+    """A local time of day that the runs fall on."""
     zone: str = "UTC"
 
     @property
@@ -76,13 +84,15 @@ class WantedSchedule:
 
     @property
     def policy(self) -> SchedulePolicy:
-        window = max(self.interval, CATCH_UP_WINDOW) if self.at else CATCH_UP_WINDOW
+        # The last run that an outage missed is made up for, and no earlier one.
+        window = max(self.interval, CATCH_UP_WINDOW)
         return SchedulePolicy(overlap=ScheduleOverlapPolicy.SKIP, catchup_window=window)
 
 
 def wanted_schedules(settings: Settings) -> list[WantedSchedule]:
     sitemap = settings.sitemap
     return [
+        *_probe_schedules(settings.change_probe),
         WantedSchedule("upkeep", UPKEEP_WORKFLOW, settings.upkeep.interval, RUN_TIME_LIMIT),
         WantedSchedule(
             "sitemaps",
@@ -95,6 +105,25 @@ def wanted_schedules(settings: Settings) -> list[WantedSchedule]:
     ]
 
 
+def _probe_schedules(probe: ProbeSettings) -> list[WantedSchedule]:
+    """Anchors and canary windows are worked out at each tick, so a missed tick loses neither."""
+    if not probe.working_rules:
+        return []
+    sweep_ticks = {
+        "interval": probe.sweep_interval,
+        "continuous": min(probe.cycle_target, _MINUTE),
+        "anchored": _MINUTE,
+    }
+    canary = probe.canary
+    intervals = [one for one in (canary.interval, *(w.interval for w in canary.schedule)) if one]
+    canary_tick = min(_MINUTE, *intervals) if canary.schedule and intervals else canary.interval
+    wanted = [
+        WantedSchedule("sweep", SWEEP_TICK_WORKFLOW, sweep_ticks[probe.mode], RUN_TIME_LIMIT),
+        WantedSchedule("canary", CANARY_TICK_WORKFLOW, canary_tick, RUN_TIME_LIMIT),
+    ]
+    return [schedule for schedule in wanted if schedule.every]
+
+
 def schedule_id(name: str, task_queue: str) -> str:
     return f"{name}:{task_queue}"
 
@@ -103,7 +132,9 @@ async def keep_schedules(client: Client, task_queue: str, wanted: Sequence[Wante
     """Runs until it is cancelled. Every worker may run it."""
     pause = min([MAX_CHECK_INTERVAL, *(schedule.interval for schedule in wanted)])
     failing: set[str] = set()
+    unwanted = set(_OPTIONAL) - {schedule.name for schedule in wanted}
     while True:
+        unwanted = {name for name in unwanted if not await _delete(client, task_queue, name)}
         for schedule in wanted:
             try:
                 await _ensure(client, task_queue, schedule)
@@ -113,6 +144,16 @@ async def keep_schedules(client: Client, task_queue: str, wanted: Sequence[Wante
                     log.warning("schedule_not_kept", name=schedule.name, cause=one_line(str(error)))
                 failing.add(schedule.name)
         await asyncio.sleep(pause.total_seconds())
+
+
+async def _delete(client: Client, task_queue: str, name: str) -> bool:
+    """Whether it is gone."""
+    try:
+        handle = client.get_schedule_handle(schedule_id(name, task_queue))
+        await handle.delete(rpc_timeout=CALL_TIMEOUT)
+    except (RuntimeError, RPCError) as error:
+        return isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND
+    return True
 
 
 async def _ensure(client: Client, task_queue: str, wanted: WantedSchedule) -> None:

@@ -1,7 +1,9 @@
 """Everything that Rota knows about one URL, read from PostgreSQL alone."""
 
+import json
 from dataclasses import asdict
 from datetime import datetime
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -10,14 +12,18 @@ from api.services import UsesServices
 from rota.domain.events import EventKind
 from rota.domain.freshness import ServeStatus, serve_status
 from rota.domain.keys import rotation_id
+from rota.domain.probe.records import ProbeState
+from rota.domain.probe.requests import rule_for
 from rota.domain.records import Job, Phase, StrikeKind, TargetState
 from rota.domain.rotation.leases import misses_so_far
 from rota.domain.routes import RouteClass, route_name
 from rota.domain.serving.invalidation import scopes_over
 from rota.domain.settings.fields import Duration
+from rota.domain.settings.probe_rules import ProbeRule
 from rota.store.decisions import read_decisions
 from rota.store.invalidations import latest_invalidation
 from rota.store.parking import read_parked
+from rota.store.probe.states import read_probe_states
 from rota.store.states import read_state
 from workflows.client import workflow_link
 
@@ -86,6 +92,28 @@ class DecisionView(_FromRecord):
     summary: str
 
 
+class ProbeView(BaseModel):
+    rule: str
+    baseline: Any
+    rule_fingerprint: str | None
+    baseline_at: Instant | None
+    page_record: dict[str, Any] | None
+    page_record_at: Instant | None
+    verified_at: Instant | None
+
+    @classmethod
+    def of(cls, rule: ProbeRule, state: ProbeState) -> "ProbeView":
+        return cls(
+            rule=rule.label,
+            baseline=json.loads(state.signature or "null"),
+            rule_fingerprint=state.rule_fingerprint,
+            baseline_at=state.written_at,
+            page_record=dict(state.record) if state.record else None,
+            page_record_at=state.record_at,
+            verified_at=state.verified_at,
+        )
+
+
 class Explanation(BaseModel):
     url: str
     workflow_id: str
@@ -101,6 +129,7 @@ class Explanation(BaseModel):
     parked: list[ParkedView]
     last_change_at: Instant | None
     pages: list[PageView]
+    probe: ProbeView | None
     history: list[DecisionView]
 
 
@@ -114,6 +143,9 @@ async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
         history = await read_decisions(connection, location.url)
         parked = await read_parked(connection, location.url)
         invalidated_at = await latest_invalidation(connection, scopes_over(location.route))
+        probed = (await read_probe_states(connection, [location.url]))[location.url]
+    rule = rule_for(location.url, settings.change_probe.working_rules)
+    verification = (probed.verified_at, probed.verified_record_at)
     return Explanation(
         url=state.url,
         workflow_id=rotation_id(state.url),
@@ -133,12 +165,13 @@ async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
                 device=device,
                 status=page.status,
                 serve_status=serve_status(
-                    page, state.last_change_at, invalidated_at, now, settings
+                    page, state.last_change_at, invalidated_at, now, settings, verification
                 ),
                 rendered_at=page.rendered_at,
                 expires_at=page.expires_at,
             )
             for device, page in sorted(state.pages.items())
         ],
+        probe=ProbeView.of(rule, probed) if rule else None,
         history=[DecisionView.model_validate(decision) for decision in history],
     )

@@ -52,13 +52,10 @@ async def invalidate(new: NewInvalidation, services: UsesServices) -> Invalidati
         raise BadInputError(f"unknown scope; use one of {', '.join(known_scopes(settings))}")
     if not settings.invalidation.enabled:
         raise ConflictError("invalidation.enabled is off")
-    recorded = await record_invalidation(
-        services.database,
-        new.scope,
-        one_line(new.author),
-        one_line(new.reason),
-        dry_run=new.dry_run,
-    )
+    async with services.database.transaction() as connection:
+        recorded = await record_invalidation(
+            connection, new.scope, one_line(new.author), one_line(new.reason), dry_run=new.dry_run
+        )
     if not new.dry_run:
         services.page_cache.clear()
     return _view(recorded, settings)

@@ -233,9 +233,13 @@ class CrawlerApp:
             return ServeStatus.HIT
         read = entry.read
         status = serve_status(
-            read.page, read.last_change_at, read.invalidated_at, entry.now, self._settings
+            read.page,
+            read.last_change_at,
+            read.invalidated_at,
+            entry.now,
+            self._settings,
+            read.verification,
         )
-
         if status is ServeStatus.HIT:
             entry.hit_until = entry.read_at + (read.page.expires_at - read.now).total_seconds()
         return status

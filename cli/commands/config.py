@@ -23,6 +23,9 @@ def check(
     try:
         settings = load_settings(file or config)
         require(settings, "domains")
+        # A running Rota only warns of these, so that the other rules keep working.
+        if problems := settings.change_probe.problems:
+            raise BadInputError("; ".join(problems))
     except BadInputError as error:
         if as_json:
             print_json({"ok": False, "error": str(error)})

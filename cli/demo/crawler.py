@@ -29,16 +29,16 @@ async def crawl(url: str) -> View:
     return View(url, response.headers.get("x-rota-source", "origin"), " | ".join(words))
 
 
-async def crawl_until_cached(url: str) -> View:
+async def crawl_until_cached(url: str, text: str) -> View:
     try:
         async with asyncio.timeout(RENDER_LIMIT_S):
             while True:
                 view = await crawl(url)
-                if view.source == "cache":
+                if view.source == "cache" and text in view.text:
                     return view
                 await asyncio.sleep(POLL_S)
     except TimeoutError:
         raise RotaError(
-            f"no page was rendered in {RENDER_LIMIT_S}s; run the demo with --data DIR, "
+            f"no page showed {text} in {RENDER_LIMIT_S}s; run the demo with --data DIR, "
             "and read the logs in DIR/logs"
         ) from None

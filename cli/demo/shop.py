@@ -16,6 +16,7 @@ class Product:
     name: str
     price: str
     description: str
+    in_stock: bool = True
 
 
 class Shop:
@@ -34,6 +35,23 @@ class Shop:
     @property
     def page_urls(self) -> list[str]:
         return [f"{self.url}/", *map(self.product_url, self.products)]
+
+    @property
+    def probe_rules(self) -> list[dict[str, object]]:
+        product = {
+            "label": "product",
+            "path_pattern": r"^/p/(\d+)",
+            "request": {"url_template": f"{self.url}/api/products/$1"},
+            "extract": ["price", "in_stock"],
+            "page_check": {"price_from": 0, "available_from": 1},
+        }
+        catalogue = {
+            "label": "catalogue",
+            "path_pattern": "^/$",
+            "request": {"url_template": f"{self.url}/api/products"},
+            "extract": ["[*].{id,price}"],
+        }
+        return [{"source": "request", **rule} for rule in (product, catalogue)]
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

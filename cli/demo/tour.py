@@ -1,6 +1,7 @@
 """The demo: the real stack on the bundled shop. It checks everything that it shows."""
 
 import asyncio
+import json
 import os
 import shutil
 import sys
@@ -10,6 +11,7 @@ from contextlib import AsyncExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import Any
 
 from rich.console import Console
 
@@ -29,6 +31,7 @@ SHOP_PORT = 9928
 NEW_PRICE = "39.00"
 # Short enough to watch a rotation turn in the Temporal UI.
 RENDER_INTERVAL = "2m"
+SWEEP_INTERVAL = "3s"
 
 _PORT_KEYS = ("server.control_port", "server.crawler_port", "temporal.port", "temporal.ui_port")
 # These describe the machine. Any other setting could point the demo at a real deployment.
@@ -70,27 +73,25 @@ class Tour:
         shop, product = self._shop, self._product
         self._step("1. Without Rota, a crawler gets the shop's empty shell")
         view = await crawl(self._url)
-        self._show("without_rota", view, is_right=not view.text)
+        self._show("without_rota", view)
+        if view.text:
+            raise RotaError(f"the demo did not get the page that it expected from {view.url}")
 
         self._step("2. Rota walks the shop's sitemap, and the crawler gets the rendered page")
-        # A kept data folder has the last run's prices.
-        await self._call("changed", {"urls": shop.page_urls})
         await self._call("sitemaps", {"url": f"{shop.url}/robots.txt"})
-        view = await crawl_until_cached(self._through_rota)
-        self._show("with_rota", view, is_right=f"${product.price}" in view.text)
+        view = await crawl_until_cached(self._through_rota, f"${product.price}")
+        self._show("with_rota", view)
 
         self._step(
-            f"3. The price drops from ${product.price} to ${NEW_PRICE}, and the shop tells Rota"
+            f"3. The price drops from ${product.price} to ${NEW_PRICE}, and nobody tells Rota"
         )
-        product.price = NEW_PRICE
-        await self._call("changed", {"urls": [self._url, f"{shop.url}/"]})
-        marked = time.monotonic()
-        view = await crawl_until_cached(self._through_rota)
-        self._show("after_change", view, is_right=f"${NEW_PRICE}" in view.text)
-        self._narrator.print(
-            f"   The old price stopped being served at once; the new one took "
-            f"{time.monotonic() - marked:.1f}s."
-        )
+        product.price, changed = NEW_PRICE, time.monotonic()
+        self._show("after_change", await crawl_until_cached(self._through_rota, f"${NEW_PRICE}"))
+        seconds = time.monotonic() - changed
+        history = (await self._call("explain", {"url": self._url}))["history"]
+        if not any("probe" in decision["summary"] for decision in history):
+            raise RotaError("the page followed the price, but not because of the change probe")
+        self._narrator.print(f"   The change probe noticed, and the new page took {seconds:.1f}s.")
 
     def print_links(self) -> None:
         self._step("Everything stays up until Ctrl-C")
@@ -106,20 +107,18 @@ class Tour:
             ]
         )
 
-    async def _call(self, route: str, body: object) -> None:
-        await asyncio.to_thread(self._admin.call, "POST", route, body)
+    async def _call(self, route: str, body: object) -> Any:
+        return await asyncio.to_thread(self._admin.call, "POST", route, body)
 
     def _step(self, title: str) -> None:
         self._narrator.print(f"\n{title}", style="bold")
 
-    def _show(self, name: str, view: View, *, is_right: bool) -> None:
+    def _show(self, name: str, view: View) -> None:
         self.views[name] = asdict(view)
         self._narrator.print(f"   GET {view.url}", style="dim")
         self._narrator.print(
             f"   {view.text or '(no text)'}", style="green" if view.text else "red"
         )
-        if not is_right:
-            raise RotaError(f"the demo did not get the page that it expected from {view.url}")
 
 
 @contextmanager
@@ -150,4 +149,6 @@ def _environment(shop: Shop) -> dict[str, str]:
     environment[variable_for("sitemap.new_window")] = "500ms"
     # The tour's crawler must not bring in the URLs before the sitemap does.
     environment[variable_for("serve.discovery_bots")] = "[]"
+    environment[variable_for("change_probe.rules")] = json.dumps(shop.probe_rules)
+    environment[variable_for("change_probe.sweep_interval")] = SWEEP_INTERVAL
     return environment

@@ -25,13 +25,13 @@ def encode(body: bytes, encoding: str) -> bytes:
     return gzip.compress(body, 6) if encoding == "gzip" else body
 
 
-def decoded_size(body: bytes, encoding: str) -> int:
+def decoded_size(body: bytes, encoding: str, limit: int = MAX_DECODED_BYTES) -> int:
     """Prove that a body is whole and within the limit, holding one chunk of it at a time."""
     size = 0
     for chunk in _decoded_chunks(body, encoding):
         size += len(chunk)
-        if size > MAX_DECODED_BYTES:
-            raise TooLargeError(f"a body decodes to over {MAX_DECODED_BYTES} bytes")
+        if size > limit:
+            raise TooLargeError(f"a body decodes to over {limit} bytes")
     return size
 
 

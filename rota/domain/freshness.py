@@ -10,6 +10,7 @@ from rota.domain.settings import Settings
 class ServeStatus(StrEnum):
     HIT = "hit"
     SWR = "swr"
+    VERIFIED = "verified"
     STALE = "stale"
     INVALIDATED = "invalidated"
     MISS = "miss"
@@ -21,7 +22,7 @@ class ServeStatus(StrEnum):
 
     @property
     def is_served(self) -> bool:
-        return self in ("hit", "swr")
+        return self in ("hit", "swr", "verified")
 
 
 def is_wrong(page: Page, last_change_at: datetime | None) -> bool:
@@ -37,15 +38,33 @@ def is_old(page: Page, invalidated_at: datetime | None, settings: Settings) -> b
     return page.rendered_at <= epoch or page.granted_at < invalidated_at
 
 
+def is_verified(
+    page: Page,
+    invalidated_at: datetime | None,
+    verified_at: datetime | None,
+    verified_record_at: datetime | None,
+    settings: Settings,
+) -> bool:
+    """Whether a probe after the epoch found the page to say what the origin says."""
+    if not (settings.invalidation.verification and invalidated_at):
+        return False
+    if verified_at is None or verified_record_at is None:
+        return False
+    epoch = invalidated_at + settings.invalidation.pad
+    return verified_at > epoch and page.rendered_at >= verified_record_at
+
+
 def serve_status(
     page: Page,
     last_change_at: datetime | None,
     invalidated_at: datetime | None,
     now: datetime,
     settings: Settings,
+    verification: tuple[datetime | None, datetime | None] = (None, None),
 ) -> ServeStatus:
     if is_wrong(page, last_change_at) or now >= page.expires_at + settings.serve.swr_ttl:
         return ServeStatus.STALE
     if is_old(page, invalidated_at, settings):
-        return ServeStatus.INVALIDATED
+        passes = is_verified(page, invalidated_at, *verification, settings)
+        return ServeStatus.VERIFIED if passes else ServeStatus.INVALIDATED
     return ServeStatus.HIT if now < page.expires_at else ServeStatus.SWR

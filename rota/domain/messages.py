@@ -6,6 +6,8 @@ from enum import StrEnum
 ROTATION_WORKFLOW = "Rotation"
 UPKEEP_WORKFLOW = "Upkeep"
 SITEMAP_REFRESH_WORKFLOW = "SitemapRefresh"
+SWEEP_TICK_WORKFLOW = "SweepTick"
+CANARY_TICK_WORKFLOW = "CanaryTick"
 
 
 @dataclass(frozen=True)

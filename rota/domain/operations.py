@@ -13,6 +13,8 @@ class OperationKind(StrEnum):
     WALK = "walk"
     REMOVAL = "removal"
     PURGE = "purge"
+    SWEEP = "sweep"
+    CANARY = "canary"
 
 
 class OperationState(StrEnum):

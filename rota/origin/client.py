@@ -1,4 +1,4 @@
-"""Fetches from the user's site, and from nowhere else."""
+"""Fetches from the user's site and its probe endpoints, and from nowhere else."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -9,8 +9,9 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from rota.domain.devices import MARKER_HEADER
 from rota.domain.domains import is_allowed
-from rota.domain.errors import OutageError
+from rota.domain.errors import OutageError, TooLargeError
 from rota.domain.settings import Settings
 from rota.domain.site_requests import site_headers
 from rota.domain.text import one_line
@@ -51,20 +52,27 @@ class OriginClient:
         method: str,
         url: str,
         headers: Iterable[tuple[str, str]],
-        patience: timedelta,
-        body: AsyncIterable[bytes] | None = None,
+        patience: timedelta | None,
+        body: AsyncIterable[bytes] | bytes | None = None,
+        *,
+        on_behalf_of: str | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """One request, with no redirect followed and the body as it was encoded.
 
         `patience` is the longest wait for the headers, and between two chunks.
+
+        `on_behalf_of` is the origin of a page whose probe this is. Then `url` may be on any host,
+        since a rule names it, but the bypass token goes to that origin alone.
         """
         parsed = parse_url(url)
-        if not is_allowed(parsed.origin, self._settings.domains):
-            raise BadUrlError(f"the host {parsed.host} is not in `domains`")
+        site = on_behalf_of or parsed.origin
+        if not is_allowed(site, self._settings.domains):
+            raise BadUrlError(f"the host {site.partition('://')[2]} is not in `domains`")
         sent = CIMultiDict(headers)
-        sent.update(site_headers(parsed.origin, self._settings))
+        is_own = parsed.origin == site
+        sent.update(site_headers(site, self._settings) if is_own else {MARKER_HEADER: "1"})
         query = f"?{parsed.query}" if parsed.query else ""
-        seconds = patience.total_seconds()
+        seconds = patience.total_seconds() if patience else None
         try:
             async with self._session.request(
                 method,
@@ -79,3 +87,18 @@ class OriginClient:
             raise OriginTimeoutError(f"{parsed.host} did not answer in time") from error
         except aiohttp.ClientError as error:
             raise OriginError(f"{parsed.host} failed: {one_line(str(error))}") from error
+
+
+async def read_whole(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
+    """The body as it was encoded. It refuses as soon as the limit is known to be passed."""
+    chunks: list[bytes] = []
+    size = 0
+    try:
+        while max(size, response.content_length or 0) <= max_bytes:
+            if not (chunk := await response.content.readany()):
+                return b"".join(chunks)
+            chunks.append(chunk)
+            size += len(chunk)
+    except aiohttp.ClientPayloadError:
+        raise OriginError(f"it is cut off: the transfer broke after {size} bytes") from None
+    raise TooLargeError(f"it is over the limit of {max_bytes} bytes")

@@ -13,7 +13,7 @@ from rota.domain.sitemaps.documents import MAX_DOCUMENT_BYTES, Document, Documen
 from rota.domain.sitemaps.parsing import read_document, read_robots
 from rota.domain.times import format_duration
 from rota.domain.urls import parse_url
-from rota.origin.client import OriginClient, OriginError
+from rota.origin.client import OriginClient, OriginError, read_whole
 
 MAX_REDIRECTS = 5
 MAX_VALIDATOR_CHARS = 1024
@@ -86,19 +86,7 @@ def _next_hop(url: str, response: aiohttp.ClientResponse) -> str:
 
 
 async def _whole_body(response: aiohttp.ClientResponse) -> bytes:
-    too_large = DocumentError(f"it is over the limit of {MAX_DOCUMENT_BYTES} bytes")
-    if (response.content_length or 0) > MAX_DOCUMENT_BYTES:
-        raise too_large
-    chunks, size = [], 0
-    try:
-        async for chunk in response.content.iter_any():
-            size += len(chunk)
-            if size > MAX_DOCUMENT_BYTES:
-                raise too_large
-            chunks.append(chunk)
-    except aiohttp.ClientPayloadError:
-        raise DocumentError(f"it is cut off: the transfer broke after {size} bytes") from None
-    body = b"".join(chunks)
+    body = await read_whole(response, MAX_DOCUMENT_BYTES)
     # Some servers send it unasked. Unlike gzip, it cannot be told from its bytes.
     if response.headers.get("content-encoding", "").lower() == "br":
         await asyncio.to_thread(decoded_size, body, "br")

@@ -82,8 +82,12 @@ def _overlay(values: dict[str, Any], environment: Mapping[str, str]) -> list[str
             continue
         section, _, key = variable.removeprefix(_PREFIX).lower().partition("__")
         if key:
-            if isinstance(values.setdefault(section, {}), dict):
-                values[section][key] = value
+            *tables, name = section, *key.split("__")
+            table: Any = values
+            for part in tables:
+                table = table.setdefault(part, {}) if isinstance(table, dict) else None
+            if isinstance(table, dict):
+                table[name] = value
         elif section in _TOP_LEVEL_KEYS:
             values[section] = value
         else:

@@ -33,18 +33,20 @@ async def latest_invalidation(connection: AsyncConnection, scopes: list[str]) ->
     return latest
 
 
+async def invalidation_times(connection: AsyncConnection) -> dict[str, datetime]:
+    return {one.scope: one.at for one in await list_invalidations(connection)}
+
+
 async def record_invalidation(
-    database: Database, scope: str, author: str, reason: str, *, dry_run: bool = False
+    connection: AsyncConnection, scope: str, author: str, reason: str, *, dry_run: bool = False
 ) -> Invalidation:
     """Repeating a scope moves its time."""
-    async with database.transaction() as connection:
-        await take_lock(connection, Lock.INVALIDATION)
-        others = [one for one in await list_invalidations(connection) if one.scope != scope]
-        if len(others) >= MAX_SCOPES:
-            raise ConflictError(f"{MAX_SCOPES} scopes are invalidated already; clear one first")
-        recorded = Invalidation(scope, await read_clock(connection), author, reason)
-        if not dry_run:
-            await upsert_rows(connection, invalidations, [to_row(recorded)])
+    await take_lock(connection, Lock.INVALIDATION)
+    if len((await invalidation_times(connection)).keys() - {scope}) >= MAX_SCOPES:
+        raise ConflictError(f"{MAX_SCOPES} scopes are invalidated already; clear one first")
+    recorded = Invalidation(scope, await read_clock(connection), author, reason)
+    if not dry_run:
+        await upsert_rows(connection, invalidations, [to_row(recorded)])
     return recorded
 
 

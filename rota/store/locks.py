@@ -21,6 +21,8 @@ class Lock(IntEnum):
     URL = 0x526F7402
     INVALIDATION = 0x526F7410
     SITEMAPS = 0x526F7411
+    PROBE_PASSES = 0x526F7412
+    PROBE_GUARDS = 0x526F7413
 
 
 async def take_lock(connection: AsyncConnection, lock: Lock) -> None:

@@ -20,10 +20,11 @@ _READ = """
     SELECT status, headers, meta_headers, body_id, is_indexable, fingerprint,
         granted_at, rendered_at, expires_at, content, encoding, decoded_size,
         (SELECT last_change_at FROM changes WHERE url = $1),
-        (SELECT max(at) FROM invalidations WHERE scope = $3 OR scope = $4),
+        (SELECT max(at) FROM invalidations WHERE scope = $3 OR scope = $4) AS invalidated_at,
         clock_timestamp()
     FROM pages JOIN bodies ON bodies.id = body_id WHERE url = $1 AND device = $2
 """
+_READ_VERIFICATION = "SELECT verified_at, verified_record_at FROM probe_states WHERE url = $1"
 
 
 @dataclass(slots=True)
@@ -35,6 +36,7 @@ class PageRead:
     last_change_at: datetime | None
     invalidated_at: datetime | None
     now: datetime
+    verification: tuple[datetime | None, datetime | None] = (None, None)
 
 
 class PageReader:
@@ -57,6 +59,9 @@ class PageReader:
             connection = self._idle.pop() if self._idle else await self._database.connect()
             try:
                 row = await connection.fetchrow(_READ, url, device, *scopes)
+                verified = None
+                if row and row["invalidated_at"]:
+                    verified = await connection.fetchrow(_READ_VERIFICATION, url)
             except BaseException as error:
                 # Also after a timeout: a connection that hangs must not serve the next crawler.
                 connection.terminate()
@@ -68,7 +73,10 @@ class PageReader:
             return None
         status, headers, meta_headers, *rest = row
         page = Page(url, device, status, _decoded(headers), _decoded(meta_headers), *rest[:6])
-        return PageRead(page, *rest[6:])
+        read = PageRead(page, *rest[6:])
+        if verified:
+            read.verification = (verified[0], verified[1])
+        return read
 
 
 def _decoded(headers: str) -> dict[str, str]:

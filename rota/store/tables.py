@@ -11,6 +11,7 @@ from sqlalchemy import (
     Computed,
     DateTime,
     Enum,
+    Float,
     ForeignKey,
     Identity,
     Index,
@@ -373,4 +374,71 @@ walk_errands = Table(
     Column("outcome", Text),
     Column("turn", BigInteger, nullable=False, server_default="0"),
     Index("walk_errands_in_turn", "walk_id", "kind", "turn", "url"),
+)
+
+# A trigger evicts a URL's cached pages when it is verified.
+probe_states = Table(
+    "probe_states",
+    metadata,
+    Column("url", Url, ForeignKey("targets.url", ondelete="CASCADE"), primary_key=True),
+    Column("signature", Text),
+    Column("rule_fingerprint", Text),
+    _instant("written_at"),
+    Column("is_rechecked", Boolean, nullable=False),
+    _instant("observed_at"),
+    Column("record", JSONB(none_as_null=True)),
+    _instant("record_at"),
+    _instant("verified_at"),
+    _instant("verified_record_at"),
+)
+
+probe_rechecks = Table(
+    "probe_rechecks",
+    metadata,
+    Column("url", Url, primary_key=True),
+    _instant("record_at", nullable=False),
+    _instant("queued_at", nullable=False),
+)
+
+probe_cohorts = Table(
+    "probe_cohorts",
+    metadata,
+    Column("url", Url, primary_key=True),
+    Column("key", Text, nullable=False),
+)
+
+probe_guards = Table(
+    "probe_guards",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("witnessed", BigInteger, nullable=False),
+    Column("disagreed", BigInteger, nullable=False),
+    Column("is_disarmed", Boolean, nullable=False),
+)
+
+# Always one row.
+probe_pace = Table(
+    "probe_pace",
+    metadata,
+    Column("id", SmallInteger, primary_key=True, autoincrement=False),
+    Column("holder", Uuid),
+    _instant("free_at", nullable=False),
+    Column("backoff", Float, nullable=False),
+    _instant("canary_wants_until", nullable=False),
+    _instant("sweep_wants_until", nullable=False),
+)
+
+probe_notes = Table(
+    "probe_notes",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("data", JSONB, nullable=False),
+)
+
+probe_tallies = Table(
+    "probe_tallies",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("outcome", Text, primary_key=True),
+    Column("count", BigInteger, nullable=False),
 )

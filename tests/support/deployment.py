@@ -37,6 +37,7 @@ def deployment_settings(database_url, temporal_address, domains, **sections):
         # Upkeep would hide a lost wake-up, so it runs only in a test that sets an interval.
         "upkeep": {"interval": MAX_DURATION},
         "sitemap": {"refresh_interval": MAX_DURATION},
+        "change_probe": {"sweep_interval": MAX_DURATION, "canary": {"interval": 0}},
     }
     for name, section in sections.items():
         values[name] = values.get(name, {}) | section if isinstance(section, dict) else section

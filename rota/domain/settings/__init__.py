@@ -18,6 +18,7 @@ from rota.domain.settings.deployment import (
     TemporalSettings,
 )
 from rota.domain.settings.fields import Listed, Section
+from rota.domain.settings.probe import ProbeSettings
 from rota.domain.settings.renderer import RendererSettings
 from rota.domain.settings.rotation import RotationSettings, UpkeepSettings
 from rota.domain.settings.serve import InvalidationSettings, ServeSettings
@@ -45,6 +46,7 @@ class Settings(Section):
     serve: ServeSettings = ServeSettings()
     invalidation: InvalidationSettings = InvalidationSettings()
     sitemap: SitemapSettings = SitemapSettings()
+    change_probe: ProbeSettings = ProbeSettings()
     renderer: RendererSettings = RendererSettings()
 
     @model_validator(mode="after")
@@ -87,6 +89,14 @@ class Settings(Section):
             f"routes[{index}] is passthrough, so it ignores {', '.join(route.ignored_keys)}"
             for index, route in enumerate(self.routes)
             if route.ignored_keys
+        ]
+        found += self.change_probe.problems
+        scopes = {"all", *(f"route:{route.match}:{route.path}" for route in self.routes)}
+        found += [
+            f"the probe rule {rule.label} cannot invalidate {rule.invalidate_scope}: "
+            "no route has that scope"
+            for rule in self.change_probe.working_rules
+            if rule.invalidate_scope and rule.invalidate_scope not in scopes
         ]
         if self.rotation.lease_time < _MIN_STOCK_WORKER_LEASE:
             found.append(

@@ -77,6 +77,10 @@ def _read_zone(name: str) -> str:
     return ZoneInfo(zone).key
 
 
+def masked(secret: str) -> str:
+    return f"(set, {len(secret)} characters)"
+
+
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 

@@ -67,6 +67,7 @@ class InvalidationSettings(Section):
     enabled: bool = True
     pad: DurationOrZero = timedelta(minutes=10)
     sync_interval: Duration = timedelta(seconds=60)
+    verification: bool = False
     heal_enabled: bool = False
     heal_window: Duration = timedelta(minutes=15)
     heal_per_minute: Count = 10

@@ -1,0 +1,178 @@
+"""Probes one turn's worth of a pass's URLs, and commits what came of them with the cursor."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import structlog
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from activities.probe.acting import act
+from activities.steps import StepContext
+from rota.domain.errors import OutageError
+from rota.domain.operations import OperationKind
+from rota.domain.probe.judging import Finding, Outcome, Withheld, judge, with_baseline
+from rota.domain.probe.passes import MAX_FAILED_ACTIONS, FailedAction, Pass
+from rota.domain.probe.records import ProbeState
+from rota.domain.probe.requests import Probe
+from rota.domain.probe.signatures import Observation
+from rota.domain.serving.invalidation import scopes_over
+from rota.domain.text import one_line
+from rota.domain.urls import locate
+from rota.store.database import plan_afresh, read_clock
+from rota.store.invalidations import invalidation_times
+from rota.store.probe.guards import read_guards, witness
+from rota.store.probe.states import (
+    lock_probe_states,
+    mark_observed,
+    read_pages,
+    read_probe_states,
+    save_probe_states,
+)
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class _Judged:
+    probe: Probe
+    signature: str
+    state: ProbeState
+    finding: Finding
+
+
+class Batch:
+    def __init__(self, context: StepContext, current: Pass, observed_at: datetime) -> None:
+        self._context = context
+        self._settings = context.settings
+        self._pass = current
+        self._observed_at = observed_at
+        self._is_live = current.is_live(context.settings.change_probe)
+        self._is_sweep = context.operation.kind is OperationKind.SWEEP
+        self._judged: list[_Judged] = []
+
+    async def take_in(self, probes: Sequence[Probe], observations: Sequence[Observation]) -> None:
+        """Judges and counts them, and acts. No action is unfinished when it returns."""
+        seen = []
+        for probe, observation in zip(probes, observations, strict=False):
+            if observation.signature is None:
+                self._count_failure(probe, observation)
+            else:
+                self._pass.distress = 0
+                seen.append((probe, observation.signature))
+        await self._judge(seen)
+        if self._is_live:
+            room = asyncio.Semaphore(self._settings.change_probe.action_concurrency)
+            actions = [self._act(one, room) for one in self._judged if one.finding.acts]
+            for outcome in await asyncio.gather(*actions, return_exceptions=True):
+                if outcome:
+                    raise outcome
+
+    async def save(self, connection: AsyncConnection) -> None:
+        probe_settings = self._settings.change_probe
+        now = await read_clock(connection)
+        if self._is_sweep and any(one.finding.outcome is Outcome.CHANGED for one in self._judged):
+            self._pass.worst_lags = self._pass.lags(self._context.operation.started_at, now)
+        if not self._pass.writes_baselines(probe_settings):
+            return
+        await self._save_states(connection, now)
+        if probe_settings.mode == "anchored":
+            observed = [one.probe.url for one in self._judged]
+            await mark_observed(connection, observed, self._observed_at)
+        witnessed = [pair for one in self._judged for pair in one.finding.witnessed.items()]
+        disarmed = await witness(connection, witnessed, probe_settings.guard)
+        for rule in probe_settings.working_rules:
+            for key, field in zip(rule.guard_keys, rule.page_check.fields, strict=True):
+                if key in disarmed:
+                    log.warning("probe_field_disarmed", rule=rule.label, fact=field.fact)
+
+    def _count_failure(self, probe: Probe, observation: Observation) -> None:
+        self._pass.count(probe.rule.label, Outcome.FAILED)
+        self._pass.last_failure = one_line(f"{one_line(probe.url)}: {observation.error}", 500)
+        if observation.is_push_back:
+            self._pass.count(probe.rule.label, "throttled")
+            self._pass.distress += 1
+
+    async def _judge(self, seen: Sequence[tuple[Probe, str]]) -> None:
+        urls = [probe.url for probe, _ in seen]
+        async with self._context.database.snapshot() as connection:
+            await plan_afresh(connection)
+            states = await read_probe_states(connection, urls)
+            guards = await read_guards(connection)
+            withheld = await self._withheld(connection, urls)
+        disarmed = {key for key, guard in guards.items() if guard.is_disarmed}
+        for probe, signature in seen:
+            rule, state = probe.rule, states[probe.url]
+            try:
+                finding = judge(
+                    rule, signature, state, disarmed, self._observed_at, withheld.get(probe.url)
+                )
+            except Exception:  # One URL's odd values must not stop the pass.
+                log.exception("probe_not_judged", url=probe.url)
+                finding = Finding(Outcome.FAILED, "error")
+            self._judged.append(_Judged(probe, signature, state, finding))
+            self._pass.count(rule.label, finding.outcome)
+            if finding.note:
+                self._pass.count(rule.label, finding.note)
+
+    async def _withheld(
+        self, connection: AsyncConnection, urls: Sequence[str]
+    ) -> dict[str, Withheld]:
+        if not (self._is_sweep and self._is_live and self._settings.invalidation.enabled):
+            return {}
+        if not (times := await invalidation_times(connection)):
+            return {}
+        found = {}
+        for url, pages in (await read_pages(connection, urls)).items():
+            scopes = scopes_over(locate(url, self._settings).route)
+            if over := {scope: times[scope] for scope in scopes if scope in times}:
+                found[url] = Withheld(over, pages, self._settings)
+        return found
+
+    async def _act(self, one: _Judged, room: asyncio.Semaphore) -> None:
+        label = one.probe.rule.label
+        try:
+            async with room, self._context.database.transaction() as connection:
+                has_acted = await act(
+                    connection, one.probe, one.signature, self._observed_at, self._settings
+                )
+        except OutageError:
+            raise
+        except Exception:
+            log.exception("probe_action_failed", url=one.probe.url)
+            self._pass.count(label, "error")
+            if len(self._pass.failed_actions) < MAX_FAILED_ACTIONS:
+                self._pass.failed_actions.append(
+                    FailedAction(
+                        url=one.probe.url, signature=one.signature, observed_at=self._observed_at
+                    )
+                )
+        else:
+            if has_acted:
+                self._pass.count(label, "triggered")
+
+    async def _save_states(self, connection: AsyncConnection, now: datetime) -> None:
+        writes = {
+            one.probe.url: one
+            for one in self._judged
+            if one.finding.verifies or self._moves_baseline(one.finding)
+        }
+        saved = []
+        for url, state in (await lock_probe_states(connection, list(writes))).items():
+            one = writes[url]
+            if state.written_at != one.state.written_at:
+                continue  # Another probe has spoken meanwhile.
+            if self._moves_baseline(one.finding):
+                state = with_baseline(state, one.probe.rule, one.signature, now)
+            if one.finding.verifies:
+                self._pass.count(one.probe.rule.label, "verified")
+                state = replace(
+                    state, verified_at=self._observed_at, verified_record_at=one.state.record_at
+                )
+            saved.append(state)
+        await save_probe_states(connection, saved)
+
+    def _moves_baseline(self, finding: Finding) -> bool:
+        """A live action writes its own. If it failed, the change must stay there to be found."""
+        return not self._is_live if finding.acts else finding.moves_baseline

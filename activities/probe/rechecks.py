@@ -1,0 +1,116 @@
+"""Sends the re-probes that renders called for, with what the passes leave of the rate."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+
+import structlog
+
+from activities.probe.acting import act
+from activities.probe.sending import MAX_WAIT_S, Sender, probing_turn
+from rota.domain.errors import OutageError
+from rota.domain.probe.judging import with_baseline
+from rota.domain.probe.pacing import Rank
+from rota.domain.probe.render_check import MAX_WAIT, MAX_WAITING, RenderCheck, end_check
+from rota.domain.probe.requests import Probe, rule_for
+from rota.domain.settings import Settings
+from rota.origin.client import OriginClient
+from rota.process.lifecycle import within
+from rota.store.database import Database, read_clock
+from rota.store.locks import lock_urls
+from rota.store.notifications import Channel, Listener
+from rota.store.probe.memory import tally
+from rota.store.probe.rechecks import Recheck, oldest_rechecks, take_recheck
+from rota.store.probe.states import lock_probe_states, save_probe_states
+
+IDLE_WAIT_S = 15
+
+log = structlog.get_logger()
+
+
+class Rechecker:
+    """Every worker runs one. It is no workflow: a re-probe is worthless after a minute anyway."""
+
+    def __init__(
+        self, database: Database, origin: OriginClient, settings: Settings, listener: Listener
+    ) -> None:
+        self._database = database
+        self._origin = origin
+        self._settings = settings
+        self._woken = asyncio.Event()
+        listener.subscribe(Channel.RECHECKS, lambda _: self._woken.set())
+
+    async def run(self) -> None:
+        while True:
+            self._woken.clear()
+            with suppress(OutageError):
+                while await self._take_turn():
+                    pass
+            with suppress(TimeoutError):
+                await within(self._woken.wait(), IDLE_WAIT_S)
+
+    async def _take_turn(self) -> bool:
+        """Whether any were waiting."""
+        if not await self._waiting():
+            return False
+        probe = self._settings.change_probe
+        async with probing_turn(self._database, self._origin, probe, Rank.RECHECK) as sender:
+            if isinstance(sender, Sender):
+                # Read again, and end them within the turn, so that no other worker sends one twice.
+                waiting = (await self._waiting())[: probe.concurrency]
+                observations = await sender.send([one for _, one in waiting])
+                for (recheck, one), seen in zip(waiting, observations, strict=True):
+                    await self._end(recheck, one, seen.signature, sender.began_at)
+                return True
+        await asyncio.sleep(min(sender.total_seconds(), MAX_WAIT_S))
+        return True
+
+    async def _waiting(self) -> list[tuple[Recheck, Probe]]:
+        """Sheds those that have waited too long, or that the settings no longer call for."""
+        probe, waiting = self._settings.change_probe, []
+        async with self._database.autocommit() as connection:
+            rechecks = await oldest_rechecks(connection, MAX_WAITING)
+            now = await read_clock(connection)
+        for recheck in rechecks:
+            rule = rule_for(recheck.url, probe.working_rules)
+            if rule and not probe.dry_run and now - recheck.queued_at < MAX_WAIT:
+                waiting.append((recheck, Probe(recheck.url, rule)))
+            else:
+                await self._drop(recheck, RenderCheck.SHED)
+        return waiting
+
+    async def _drop(self, recheck: Recheck, outcome: RenderCheck) -> None:
+        """The baseline has not had its re-probe, so a later render may ask again."""
+        async with self._database.transaction() as connection:
+            states = await lock_probe_states(connection, [recheck.url])
+            if await take_recheck(connection, recheck):
+                unchecked = [replace(state, is_rechecked=False) for state in states.values()]
+                await save_probe_states(connection, unchecked)
+                await tally(connection, "render_checks", outcome)
+
+    async def _end(
+        self, recheck: Recheck, probe: Probe, signature: str | None, observed_at: datetime
+    ) -> None:
+        try:
+            async with self._database.transaction() as connection:
+                await lock_urls(connection, [probe.url])
+                state = (await lock_probe_states(connection, [probe.url])).get(probe.url)
+                if not await take_recheck(connection, recheck) or state is None:
+                    return
+                outcome = end_check(probe.rule, signature, state, recheck.record_at)
+                if signature and outcome is RenderCheck.CONFIRMED:
+                    await act(
+                        connection, probe, signature, observed_at, self._settings, is_recheck=True
+                    )
+                elif signature and outcome is RenderCheck.CLEARED:
+                    moved = with_baseline(
+                        state, probe.rule, signature, await read_clock(connection)
+                    )
+                    await save_probe_states(connection, [moved])
+                await tally(connection, "render_checks", outcome)
+        except OutageError:
+            raise
+        except Exception:
+            log.exception("recheck_failed", url=probe.url)
+            await self._drop(recheck, RenderCheck.ERROR)

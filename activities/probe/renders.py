@@ -1,0 +1,79 @@
+"""Keeps what a stored render says, and queues a re-probe if the baseline says otherwise."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+import structlog
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from rota.domain.events import AcceptedResult, Event
+from rota.domain.probe.records import ProbeState, page_record
+from rota.domain.probe.render_check import RenderCheck, begin_check, disagrees_with_baseline
+from rota.domain.probe.requests import rule_for
+from rota.domain.records import UrlState
+from rota.domain.serving.invalidation import scopes_over
+from rota.domain.settings import Settings
+from rota.domain.settings.probe_rules import ProbeRule
+from rota.domain.urls import locate
+from rota.store.invalidations import latest_invalidation
+from rota.store.probe.memory import tally
+from rota.store.probe.rechecks import Recheck, count_rechecks, queue_recheck
+from rota.store.probe.states import read_probe_states, save_probe_states
+
+log = structlog.get_logger()
+
+
+async def record_renders(
+    connection: AsyncConnection,
+    state: UrlState,
+    events: Sequence[Event],
+    settings: Settings,
+    now: datetime,
+) -> None:
+    """Call it with the state saved. A fault here is logged and undone; it never costs a render."""
+    if not (state.target and (rule := rule_for(state.url, settings.change_probe.working_rules))):
+        return
+    bodies = {page.body_id for page in state.pages.values()}
+    for result in (event.result for event in events if event.result):
+        if bodies.intersection(result.body_ids):
+            try:
+                async with connection.begin_nested():
+                    await _record(connection, state.url, rule, result, bodies, settings, now)
+            except Exception:
+                log.exception("page_record_failed", url=state.url)
+
+
+async def _record(
+    connection: AsyncConnection,
+    url: str,
+    rule: ProbeRule,
+    result: AcceptedResult,
+    bodies: set[int],
+    settings: Settings,
+    now: datetime,
+) -> None:
+    known = (await read_probe_states(connection, [url]))[url]
+    if known.record_at and known.record_at > result.rendered_at:
+        return
+    stored = [variant for variant in result.variants if variant.body_id in bodies]
+    record = page_record(stored, settings.urls.default_devices)
+    known = replace(known, record=record, record_at=result.rendered_at)
+    if settings.change_probe.render_check and disagrees_with_baseline(rule, known):
+        outcome = await _begin_check(connection, known, settings, now)
+        await tally(connection, "render_checks", outcome)
+        if outcome is RenderCheck.RECHECKED:
+            await queue_recheck(connection, Recheck(url, result.rendered_at, now))
+            known = replace(known, is_rechecked=True)
+    await save_probe_states(connection, [known])
+
+
+async def _begin_check(
+    connection: AsyncConnection, known: ProbeState, settings: Settings, now: datetime
+) -> RenderCheck:
+    invalidated_at = None
+    if settings.invalidation.enabled:
+        scopes = scopes_over(locate(known.url, settings).route)
+        invalidated_at = await latest_invalidation(connection, scopes)
+    waiting = await count_rechecks(connection)
+    return begin_check(known, invalidated_at, waiting, settings.change_probe, now)

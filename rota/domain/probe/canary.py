@@ -1,0 +1,59 @@
+"""Picks the canary's cohort, and reads a mass change from what it found."""
+
+import hashlib
+from collections.abc import Mapping
+from datetime import datetime
+
+from rota.domain.probe.passes import CanaryVerdict, Pass
+from rota.domain.serving.invalidation import known_scopes
+from rota.domain.settings import Settings
+from rota.domain.settings.probe_rules import ProbeRule
+
+
+def cohort_rank(url: str) -> bytes:
+    """Not FNV, whose lowest values come in runs of neighbouring product ids."""
+    return hashlib.blake2b(url.encode(), digest_size=8).digest()
+
+
+def cohort_key(rule: ProbeRule, count: int) -> str:
+    """An edit that would change the cohort gives it a new key."""
+    return hashlib.sha256(
+        f"{rule.label}\n{rule.path_pattern.pattern}\n{count}".encode()
+    ).hexdigest()
+
+
+def judge_canary(
+    rule: ProbeRule,
+    canary: Pass,
+    invalidations: Mapping[str, datetime],
+    settings: Settings,
+    now: datetime,
+) -> CanaryVerdict:
+    probe, counts, scope = (
+        settings.change_probe,
+        canary.rules.get(rule.label, {}),
+        rule.invalidate_scope,
+    )
+    changed = counts.get("changed", 0)
+    compared = changed + counts.get("unchanged", 0)
+    is_tripped = (
+        compared >= probe.canary.min_sample and changed / compared >= probe.canary.threshold
+    )
+    verdict = CanaryVerdict(
+        rule=rule.label, changed=changed, compared=compared, is_tripped=is_tripped
+    )
+    if not is_tripped:
+        return verdict
+    if not canary.is_live(probe):
+        verdict.reason = "it is a dry run"
+    elif scope is None:
+        verdict.reason = "the rule has no invalidate_scope"
+    elif scope not in known_scopes(settings):
+        verdict.reason = f"no route has the scope {scope}"
+    elif not settings.invalidation.enabled:
+        verdict.reason = "invalidation.enabled is off"
+    elif scope in invalidations and now - invalidations[scope] < probe.canary.holdoff:
+        verdict.reason = "the scope was invalidated within canary.holdoff"
+    else:
+        verdict.is_invalidated = True
+    return verdict

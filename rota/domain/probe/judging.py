@@ -1,0 +1,225 @@
+"""Decides what a signature means for its URL."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from rota.domain.freshness import is_old, is_verified
+from rota.domain.probe.comparisons import Comparison, all_of, compare, shows_change
+from rota.domain.probe.paths import canonical_json
+from rota.domain.probe.records import ProbeState
+from rota.domain.probe.signatures import slots_of
+from rota.domain.records import Page
+from rota.domain.settings import Settings
+from rota.domain.settings.probe_rules import ProbeRule
+
+
+class Outcome(StrEnum):
+    SEEDED = "seeded"
+    REBASELINED = "rebaselined"
+    UNCHANGED = "unchanged"
+    CHANGED = "changed"
+    COVERED = "covered"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    outcome: Outcome
+    note: str | None = None
+    """`page_mismatch`, `ignored` or `caught_up`."""
+    acts: bool = False
+    moves_baseline: bool = False
+    verifies: bool = False
+    witnessed: Mapping[str, bool] = field(default_factory=dict)
+    """For the guard: whether each field that was compared agreed, by its key."""
+
+
+@dataclass(frozen=True, slots=True)
+class Withheld:
+    """The invalidations over a URL, by scope, and its stored pages."""
+
+    invalidations: Mapping[str, datetime]
+    pages: Sequence[Page]
+    settings: Settings
+
+
+_NOTHING_NEW = Finding(Outcome.UNCHANGED)
+
+
+def judge(
+    rule: ProbeRule,
+    signature: str,
+    state: ProbeState,
+    disarmed: Collection[str],
+    observed_at: datetime,
+    withheld: Withheld | None = None,
+) -> Finding:
+    if state.written_at and state.written_at > observed_at:
+        return _NOTHING_NEW  # A later probe has spoken.
+    if state.record_at and state.record_at > observed_at:
+        state = replace(state, record=None)  # The page may know better than this probe.
+    is_same = (state.signature, state.rule_fingerprint) == (signature, rule.fingerprint)
+    if is_same and state.record is None:
+        return _NOTHING_NEW
+    if state.signature is not None and state.rule_fingerprint not in rule.fingerprints:
+        return Finding(Outcome.REBASELINED, moves_baseline=True)
+    case = _Case(rule, signature, state, disarmed)
+    finding = case.finding()
+    if withheld and state.signature is not None:
+        return _Invalidated(case, withheld).reconsider(finding, observed_at)
+    return finding
+
+
+def with_baseline(state: ProbeState, rule: ProbeRule, signature: str, now: datetime) -> ProbeState:
+    return replace(
+        state,
+        signature=signature,
+        rule_fingerprint=rule.fingerprint,
+        written_at=now,
+        is_rechecked=state.is_rechecked and state.signature == signature,
+    )
+
+
+class _Case:
+    """A signature beside the baseline and the page record."""
+
+    def __init__(
+        self, rule: ProbeRule, signature: str, state: ProbeState, disarmed: Collection[str]
+    ) -> None:
+        self.rule, self.state, self.check = rule, state, rule.page_check
+        self.new = slots_of(signature)
+        self.old = slots_of(state.signature) if state.signature else None
+        self.compared: Comparison = compare(self.check, self.new, state.record)
+        self.armed = [place for place, key in enumerate(rule.guard_keys) if key not in disarmed]
+        self.fields = all_of(self.compared.fields[place] for place in self.armed)
+        self.is_mismatch = self.compared.pair is False or self.fields is False
+        # None if the two cannot be set side by side.
+        self.differing: list[int] | None = [] if signature == state.signature else None
+        if rule.request and self.old is not None and self.new is not None:
+            self.differing = [
+                slot
+                for slot, (old, new) in enumerate(zip(self.old, self.new, strict=False))
+                if canonical_json(old) != canonical_json(new)
+            ]
+        self.watched = self.differing and [
+            slot for slot in self.differing if slot not in self.check.ignore_changes
+        ]
+
+    def finding(self) -> Finding:
+        acts, note = self.is_mismatch, "page_mismatch" if self.is_mismatch else None
+        if self.state.signature is None:
+            return Finding(Outcome.SEEDED, note, acts, moves_baseline=True)
+        if self.differing == []:
+            has_new_paths = self.state.rule_fingerprint != self.rule.fingerprint
+            return Finding(
+                Outcome.UNCHANGED, note, acts, has_new_paths, witnessed=self._witnessed()
+            )
+        if self.watched == [] and not acts:
+            return Finding(Outcome.UNCHANGED, "ignored", moves_baseline=True)
+        if self.watched == []:
+            return Finding(Outcome.UNCHANGED, note, acts)
+        if self.watched and not acts and all(map(self._is_caught_up, self.watched)):
+            return Finding(Outcome.CHANGED, "caught_up", moves_baseline=True)
+        return Finding(Outcome.CHANGED, note, acts=True)
+
+    @property
+    def record_is_right(self) -> bool:
+        """Void is never proof."""
+        has_pair = self.check.price_from is not None
+        return not self.is_mismatch and bool(self.compared.pair if has_pair else self.fields)
+
+    @property
+    def record_has_every_change(self) -> bool:
+        return self.watched is not None and all(map(self._agrees_on, self.watched))
+
+    def _agrees_on(self, slot: int) -> bool:
+        check, compared = self.check, self.compared
+        agreements = [compared.fields[place] for place in self._armed_on(slot)]
+        agreements += [compared.price] if slot == check.price_from else []
+        agreements += [compared.availability] if slot == check.available_from else []
+        return bool(all_of(agreements))
+
+    def _is_caught_up(self, slot: int) -> bool:
+        record = self.state.record
+        if record is None or self.old is None or self.new is None:
+            return False
+        change: tuple[Any, Any] = (self.old[slot], self.new[slot])
+        fields = [self.check.fields[place] for place in self._armed_on(slot)]
+        return bool(all_of(shows_change(self.check, one, *change, record) for one in fields))
+
+    def _armed_on(self, slot: int) -> list[int]:
+        return [place for place in self.armed if self.check.fields[place].slot == slot]
+
+    def _witnessed(self) -> dict[str, bool]:
+        state = self.state
+        if not (state.record_at and state.written_at and state.record_at > state.written_at):
+            return {}
+        agreements = zip(self.rule.guard_keys, self.compared.fields, strict=True)
+        return {key: agrees for key, agrees in agreements if agrees is not None}
+
+
+class _Invalidated:
+    """Old pages are withheld already, and newer ones may show the change. Neither needs action."""
+
+    def __init__(self, case: _Case, withheld: Withheld) -> None:
+        self._case, self._state, self._withheld = case, case.state, withheld
+        self._settings = withheld.settings
+        self._at = max(withheld.invalidations.values())
+        self._epoch = self._at + self._settings.invalidation.pad
+
+    def reconsider(self, finding: Finding, observed_at: datetime) -> Finding:
+        pages = self._withheld.pages
+        if finding.acts and not any(map(self._needs_action, pages)):
+            if pages and all(map(self._is_healed, pages)):
+                return Finding(Outcome.CHANGED, "caught_up", moves_baseline=True)
+            # The baseline stays, so a mistaken invalidation can be lifted with no trace.
+            outcome = Outcome.COVERED if finding.outcome is Outcome.CHANGED else finding.outcome
+            finding = replace(finding, outcome=outcome, acts=False, moves_baseline=False)
+        is_quiet = not finding.acts and finding.outcome in (Outcome.UNCHANGED, Outcome.COVERED)
+        if is_quiet and observed_at > self._epoch and any(map(self._can_verify, pages)):
+            return replace(finding, verifies=True)
+        return finding
+
+    def _needs_action(self, page: Page) -> bool:
+        if self._is_verified(page):
+            return not self._is_proven(page)
+        return not (is_old(page, self._at, self._settings) or self._is_healed(page))
+
+    def _is_proven(self, page: Page) -> bool:
+        record_at, case = self._state.record_at, self._case
+        is_described = record_at is not None and page.rendered_at >= record_at
+        return is_described and case.record_is_right and case.record_has_every_change
+
+    def _is_healed(self, page: Page) -> bool:
+        record_at, written_at = self._state.record_at, self._state.written_at
+        return (
+            self._is_proven(page)
+            and not is_old(page, self._at, self._settings)
+            and record_at is not None
+            and written_at is not None
+            and record_at > self._epoch
+            and written_at < self._at
+        )
+
+    def _is_verified(self, page: Page) -> bool:
+        state = self._state
+        return is_old(page, self._at, self._settings) and is_verified(
+            page, self._at, state.verified_at, state.verified_record_at, self._settings
+        )
+
+    def _can_verify(self, page: Page) -> bool:
+        """A rule vouches only for its own scope. Another may be withheld for a broken template."""
+        scopes = [
+            scope
+            for scope, at in self._withheld.invalidations.items()
+            if is_old(page, at, self._settings)
+        ]
+        return (
+            self._settings.invalidation.verification
+            and scopes == [self._case.rule.invalidate_scope]
+            and self._is_proven(page)
+            and not self._is_verified(page)
+        )

@@ -1,0 +1,184 @@
+"""One rule of the change probe: which URLs it covers, what it asks, and what it compares."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import ada_url
+from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
+
+from rota.domain.probe.paths import JsonPath, canonical_json, parse_path
+from rota.domain.settings.fields import AnyCase, HeaderName, Listed, Name, Section
+from rota.domain.validation import describe_problems
+
+MAX_SLOTS = 64
+CAPTURE = re.compile(r"\$([1-9])")
+FACTS_BY_COMPARISON = {
+    "text": ("title", "meta_description", "h1", "product.name", "product.brand"),
+    "path": ("canonical", "product.image"),
+    "number": ("product.rating.value", "product.rating.count"),
+    "price_set": ("product.offers",),
+    "names": ("breadcrumbs",),
+    "skus": ("product.offers",),
+}
+
+_TEMPLATE = re.compile(r"(?P<origin>https?://[^/?#\\]+)(?P<rest>[/?].*)?", re.IGNORECASE)
+_SET_BY_THE_CLIENT = ("host", "content-length", "transfer-encoding", "connection", "user-agent")
+
+
+def _check_path(text: str) -> str:
+    parse_path(text)
+    return text
+
+
+Slot = Annotated[int, Field(ge=0, lt=MAX_SLOTS)]
+HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$", max_length=8192)]
+
+
+class ProbeRequest(Section):
+    url_template: Annotated[str, Field(max_length=2048)]
+    method: AnyCase[Literal["get", "post"]] = "get"
+    headers: dict[HeaderName, HeaderValue] = Field({}, max_length=50)
+    body: Annotated[str, Field(max_length=65_536)] | None = None
+
+    @field_validator("url_template")
+    @classmethod
+    def _has_a_fixed_host(cls, template: str) -> str:
+        found = _TEMPLATE.fullmatch(template.strip())
+        if found and "$" in found["origin"]:
+            raise ValueError("a $n before the path would let a URL choose the host; move it")
+        if not found or "@" in found["origin"] or not ada_url.check_url(found["origin"]):
+            raise ValueError("must be a URL with no password, like https://shop.example/api/$1")
+        return ada_url.URL(found["origin"]).origin + (found["rest"] or "/")
+
+    @model_validator(mode="after")
+    def _can_be_sent(self) -> Self:
+        if self.body is not None and self.method != "post":
+            raise ValueError('a body needs method = "POST"')
+        if reserved := [name for name in self.headers if name in _SET_BY_THE_CLIENT]:
+            raise ValueError(f"Rota sets the header {reserved[0]} itself; remove it")
+        return self
+
+
+class StatusSignal(Section):
+    status: Annotated[int, Field(ge=300, le=599)]
+    contains: Name | None = None
+    signature: Name
+
+
+class CheckedField(Section):
+    slot: Slot
+    fact: AnyCase[str]
+    compare: AnyCase[Literal["text", "path", "number", "price_set", "names", "skus"]]
+    tolerance: Annotated[float, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _fact_suits_the_comparison(self) -> Self:
+        if self.fact not in (facts := FACTS_BY_COMPARISON[self.compare]):
+            raise ValueError(f"{self.compare} compares only with {', '.join(facts)}")
+        return self
+
+
+class PageCheck(Section):
+    price_from: Slot | None = None
+    available_from: Slot | None = None
+    available_values: Listed[str | int] = ()
+    unavailable_values: Listed[str | int] = ()
+    fields: Annotated[Listed[CheckedField], Field(max_length=MAX_SLOTS)] = ()
+    ignore_changes: Listed[Slot] = ()
+
+    @model_validator(mode="after")
+    def _pair_is_whole(self) -> Self:
+        if (self.price_from is None) != (self.available_from is None):
+            raise ValueError("price_from and available_from go together; set both or neither")
+        return self
+
+
+class ProbeRule(Section):
+    label: Annotated[str, Field(pattern=r"^[\w .:/-]{1,64}$")]
+    path_pattern: re.Pattern[str]
+    source: AnyCase[Literal["document", "request"]] = "document"
+    invalidate_scope: Name | None = None
+    request: ProbeRequest | None = None
+    extract: Annotated[
+        tuple[Annotated[str, AfterValidator(_check_path)], ...], Field(max_length=MAX_SLOTS)
+    ] = ()
+    status_signals: Annotated[Listed[StatusSignal], Field(max_length=50)] = ()
+    page_check: PageCheck = PageCheck()
+
+    @model_validator(mode="after")
+    def _can_work(self) -> Self:
+        if self.source == "document":
+            if extra := self.model_fields_set & {"request", "extract", "page_check"}:
+                raise ValueError(f'{min(extra)} needs source = "request"')
+            return self
+        if self.request is None or not self.extract:
+            raise ValueError('source = "request" needs request.url_template and extract')
+        for number in CAPTURE.findall(self.request.url_template + (self.request.body or "")):
+            if int(number) > self.path_pattern.groups:
+                raise ValueError(f"the request uses ${number}, but path_pattern has no such group")
+        check = self.page_check
+        slots = [check.price_from, check.available_from, *check.ignore_changes]
+        for slot in (*slots, *(field.slot for field in check.fields)):
+            if slot is not None and slot >= len(self.extract):
+                raise ValueError(f"extract has no slot {slot}; slots count from 0")
+        for field in check.fields:
+            if field.compare == "skus" and len(self.paths[field.slot].members) != 3:
+                raise ValueError("skus needs a path like skus[*].{sku,availability,price}")
+        return self
+
+    @cached_property
+    def paths(self) -> list[JsonPath]:
+        return list(map(parse_path, self.extract))
+
+    @cached_property
+    def fingerprints(self) -> dict[str, int]:
+        """That of the rule with each number of its paths, so that appended ones can be told."""
+        asked = self.model_dump(mode="json", include={"source", "request", "status_signals"})
+        return {
+            _digest([asked, self.extract[:count]]): count for count in range(len(self.extract) + 1)
+        }
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return list(self.fingerprints)[-1]
+
+    @cached_property
+    def guard_keys(self) -> list[str]:
+        """One per field. Editing its mapping gives a new key, and so arms it again."""
+        return [
+            _digest([self.label, self.extract[field.slot], field.model_dump(exclude={"slot"})])
+            for field in self.page_check.fields
+        ]
+
+
+def read_rule(given: Mapping[str, Any], label: str) -> tuple[ProbeRule | None, list[str]]:
+    """The rule, if it can work, and what was dropped. A bad entry of a list costs only itself."""
+    problems: list[str] = []
+    values = {"label": label, **given}
+    if "status_signals" in values:
+        values["status_signals"] = _sound(values, "status_signals", StatusSignal, problems)
+    if isinstance(check := values.get("page_check"), dict) and "fields" in check:
+        values["page_check"] = {**check, "fields": _sound(check, "fields", CheckedField, problems)}
+    try:
+        return ProbeRule.model_validate(values), problems
+    except ValidationError as error:
+        return None, [f"it is dropped: {describe_problems(error.errors(), ProbeRule)}"]
+
+
+def _sound(values: Mapping[str, Any], key: str, kind: type[Section], problems: list[str]) -> Any:
+    if not isinstance(values[key], list | tuple):
+        return values[key]
+    entries = []
+    for place, entry in enumerate(values[key]):
+        try:
+            entries.append(kind.model_validate(entry))
+        except ValidationError as error:
+            problems.append(f"{key}[{place}] is dropped: {describe_problems(error.errors(), kind)}")
+    return entries
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(canonical_json(value).encode()).hexdigest()[:32]

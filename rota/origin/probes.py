@@ -1,0 +1,71 @@
+"""Sends one probe. Whatever goes wrong is a failed observation, and never a change."""
+
+import asyncio
+from datetime import UTC, datetime
+
+from rota.domain.devices import profile_of
+from rota.domain.encodings import IDENTITY, decode, decoded_size
+from rota.domain.errors import BadInputError
+from rota.domain.probe.pacing import PUSH_BACK_STATUSES, retry_after_seconds
+from rota.domain.probe.requests import Probe, split_url
+from rota.domain.probe.signatures import (
+    Observation,
+    UnusableAnswerError,
+    body_signature,
+    signal_signature,
+)
+from rota.domain.settings.probe import ProbeSettings
+from rota.origin.client import OriginClient, OriginError, read_whole
+
+DECODED_TIMES = 16
+# A smaller body is read sooner than a thread starts.
+THREAD_FROM_BYTES = 16 * 1024
+
+_HEADERS = {"user-agent": profile_of("desktop").user_agent, "accept-encoding": "gzip, br"}
+
+
+async def observe(origin: OriginClient, probe: Probe, settings: ProbeSettings) -> Observation:
+    request, body = probe.rule.request, probe.body
+    headers = _HEADERS | ({"content-type": "application/json"} if body else {})
+    try:
+        async with (
+            asyncio.timeout(settings.request_timeout.total_seconds()),
+            origin.fetch(
+                request.method.upper() if request else "GET",
+                probe.address,
+                (headers | request.headers if request else headers).items(),
+                None,
+                body,
+                on_behalf_of=split_url(probe.url)[0],
+            ) as response,
+        ):
+            content = await read_whole(response, settings.max_response_bytes)
+    except TimeoutError:
+        return Observation(error="no answer within change_probe.request_timeout", is_push_back=True)
+    except OriginError as error:
+        return Observation(error=str(error), is_push_back=True)
+    except BadInputError as error:
+        return Observation(error=str(error))
+    status, encoding = response.status, response.headers.get("content-encoding", IDENTITY).lower()
+    try:
+        if len(content) < THREAD_FROM_BYTES:
+            return _read(probe, status, content, encoding, settings)
+        return await asyncio.to_thread(_read, probe, status, content, encoding, settings)
+    except (UnusableAnswerError, BadInputError) as error:
+        if status not in PUSH_BACK_STATUSES:
+            return Observation(error=str(error))
+        wait_s = retry_after_seconds(response.headers.get("retry-after", ""), datetime.now(UTC))
+        return Observation(error=str(error), is_push_back=True, retry_after_s=wait_s)
+
+
+def _read(
+    probe: Probe, status: int, content: bytes, encoding: str, settings: ProbeSettings
+) -> Observation:
+    if content and encoding != IDENTITY:
+        decoded_size(content, encoding, settings.max_response_bytes * DECODED_TIMES)
+        content = decode(content, encoding)
+    if 200 <= status < 300:
+        return Observation(body_signature(probe.rule, content))
+    if signature := signal_signature(probe.rule, status, content):
+        return Observation(signature)
+    raise UnusableAnswerError(f"the site answered {status}")

@@ -1,0 +1,79 @@
+"""Baselines and page records. A row goes when its target does."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import Select, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from rota.domain.probe.records import ProbeState
+from rota.domain.records import Page, TargetState
+from rota.store.rows import from_row, is_any_of, to_row, upsert_rows
+from rota.store.tables import pages, probe_states, targets
+
+_READ = select(probe_states).where(is_any_of(probe_states.c.url, "urls"))
+# The target's lock stands for its probe state, which may have no row yet.
+_LOCK_TARGETS = (
+    select(targets.c.url)
+    .where(is_any_of(targets.c.url, "urls"))
+    .order_by(targets.c.url)
+    .with_for_update()
+)
+
+
+async def read_probe_states(
+    connection: AsyncConnection, urls: Sequence[str]
+) -> dict[str, ProbeState]:
+    """A URL with no row has an empty state."""
+    found = {
+        row[0]: from_row(ProbeState, row) for row in await connection.execute(_READ, {"urls": urls})
+    }
+    return {url: found.get(url) or ProbeState(url) for url in urls}
+
+
+async def lock_probe_states(
+    connection: AsyncConnection, urls: Sequence[str]
+) -> dict[str, ProbeState]:
+    """Only for those of `urls` that are still targets."""
+    if not urls:
+        return {}
+    return await read_probe_states(
+        connection, list(await connection.scalars(_LOCK_TARGETS, {"urls": urls}))
+    )
+
+
+async def save_probe_states(connection: AsyncConnection, locked: Sequence[ProbeState]) -> None:
+    await upsert_rows(connection, probe_states, list(map(to_row, locked)))
+
+
+async def mark_observed(connection: AsyncConnection, urls: Sequence[str], at: datetime) -> None:
+    # A locked row is being written, so waiting for it could only deadlock.
+    free = _READ.with_only_columns(probe_states.c.url).with_for_update(skip_locked=True)
+    marking = update(probe_states).where(probe_states.c.url.in_(free)).values(observed_at=at)
+    await connection.execute(marking, {"urls": urls})
+
+
+async def active_after(
+    connection: AsyncConnection, cursor: str, limit: int
+) -> list[tuple[str, datetime | None]]:
+    """The next targets that are not suppressed, and when each one's baseline was written."""
+    written_at = select(probe_states.c.written_at).where(probe_states.c.url == targets.c.url)
+    query = _active_after(cursor, limit).add_columns(written_at.scalar_subquery())
+    return [(row[0], row[1]) for row in await connection.execute(query)]
+
+
+async def read_pages(connection: AsyncConnection, urls: Sequence[str]) -> dict[str, list[Page]]:
+    found: dict[str, list[Page]] = {url: [] for url in urls}
+    query = select(pages).where(is_any_of(pages.c.url, "urls"))
+    for row in await connection.execute(query, {"urls": urls}):
+        found[row.url].append(from_row(Page, row))
+    return found
+
+
+async def active_urls_after(connection: AsyncConnection, cursor: str, limit: int) -> list[str]:
+    return list(await connection.scalars(_active_after(cursor, limit)))
+
+
+def _active_after(cursor: str, limit: int) -> Select[str]:
+    is_next = (targets.c.url > cursor) & (targets.c.state == TargetState.ACTIVE)
+    return select(targets.c.url).where(is_next).order_by(targets.c.url).limit(limit)
