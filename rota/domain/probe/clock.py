@@ -3,7 +3,7 @@
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from rota.domain.settings.probe import ProbeSettings
+from rota.domain.settings.probe import CanaryWindow, ProbeSettings
 from rota.domain.times import EPOCH
 
 _DAY = timedelta(days=1)
@@ -21,8 +21,7 @@ def latest_canary(probe: ProbeSettings, now: datetime) -> datetime | None:
     """The last firing of the window that `now` is in, or of the plain interval outside them."""
     zone, start, interval = probe.anchor_timezone, EPOCH, probe.canary.interval
     for window in probe.canary.schedule:
-        opened = _latest(window.start, zone, now)
-        if now < _next(window.to, zone, opened):
+        if opened := _opened_at(window, zone, now):
             start, interval = opened, window.interval
             break
     return now - (now - start) % interval if interval else None
@@ -36,6 +35,17 @@ def next_canary(probe: ProbeSettings, now: datetime) -> datetime | None:
     lasts = [latest_canary(probe, start) or start for start in starts]
     guesses = {*edges, *(last + interval for last in lasts for interval in intervals)}
     return min((at for at in guesses if at > now and latest_canary(probe, at) == at), default=None)
+
+
+def _opened_at(window: CanaryWindow, zone: str, now: datetime) -> datetime | None:
+    """By the calendar, or a window that opens in a skipped hour would stay open for a day."""
+    today = now.astimezone(ZoneInfo(zone)).date()
+    for day in (today, today - _DAY):
+        opened = _on(day, window.start, zone)
+        last_day = day if window.start < window.to else day + _DAY
+        if opened <= now < _on(last_day, window.to, zone):
+            return opened
+    return None
 
 
 def _on(day: date, moment: time, zone: str) -> datetime:

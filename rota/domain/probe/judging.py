@@ -91,14 +91,15 @@ class _Case:
     ) -> None:
         self.rule, self.state, self.check = rule, state, rule.page_check
         self.new = slots_of(signature)
-        self.old = slots_of(state.signature) if state.signature else None
+        is_same = signature == state.signature
+        self.old = self.new if is_same else slots_of(state.signature) if state.signature else None
         self.compared: Comparison = compare(self.check, self.new, state.record)
         self.armed = [place for place, key in enumerate(rule.guard_keys) if key not in disarmed]
         self.fields = all_of(self.compared.fields[place] for place in self.armed)
         self.is_mismatch = self.compared.pair is False or self.fields is False
         # None if the two cannot be set side by side.
-        self.differing: list[int] | None = [] if signature == state.signature else None
-        if rule.request and self.old is not None and self.new is not None:
+        self.differing: list[int] | None = [] if is_same else None
+        if not is_same and rule.request and self.old is not None and self.new is not None:
             self.differing = [
                 slot
                 for slot, (old, new) in enumerate(zip(self.old, self.new, strict=False))
@@ -117,10 +118,10 @@ class _Case:
             return Finding(
                 Outcome.UNCHANGED, note, acts, has_new_paths, witnessed=self._witnessed()
             )
-        if self.watched == [] and not acts:
-            return Finding(Outcome.UNCHANGED, "ignored", moves_baseline=True)
         if self.watched == []:
-            return Finding(Outcome.UNCHANGED, note, acts)
+            # A view counter that always moves must not hide a bad field from the guard.
+            outcome = Outcome.CHANGED if acts else Outcome.UNCHANGED
+            return Finding(outcome, note or "ignored", acts, not acts, witnessed=self._witnessed())
         if self.watched and not acts and all(map(self._is_caught_up, self.watched)):
             return Finding(Outcome.CHANGED, "caught_up", moves_baseline=True)
         return Finding(Outcome.CHANGED, note, acts=True)
@@ -157,8 +158,12 @@ class _Case:
         state = self.state
         if not (state.record_at and state.written_at and state.record_at > state.written_at):
             return {}
-        agreements = zip(self.rule.guard_keys, self.compared.fields, strict=True)
-        return {key: agrees for key, agrees in agreements if agrees is not None}
+        fields = zip(self.rule.guard_keys, self.check.fields, self.compared.fields, strict=True)
+        return {
+            key: agrees
+            for key, one, agrees in fields
+            if agrees is not None and one.slot not in (self.differing or ())
+        }
 
 
 class _Invalidated:

@@ -48,4 +48,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def _word(value: Any) -> str:
-    return "".join(filter(str.isalnum, str(value).rpartition("/")[2].lower()))
+    """A number or a symbol stays whole: -1 is not 1, and + is not -."""
+    text = str(value).strip()
+    word = "".join(filter(str.isalnum, text.rpartition("/")[2].lower()))
+    return word if word and number_of(value) is None else text

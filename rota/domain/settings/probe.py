@@ -1,5 +1,6 @@
 """The settings of the change probe."""
 
+import re
 from datetime import time, timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -23,6 +24,7 @@ from rota.domain.settings.probe_rules import ProbeRule, read_rule
 from rota.domain.text import one_line
 
 _HARMLESS_HEADERS = ("accept", "accept-language", "content-type")
+_USERINFO = re.compile(r"(?<=://)[^/?#]+(?=@)")
 
 
 class CanaryWindow(Section):
@@ -105,4 +107,6 @@ def _mask_headers(value: Any, *, is_secret: bool = False) -> Any:
             else _mask_headers(item, is_secret=is_secret or "header" in key.lower())
             for key, item in value.items()
         }
-    return masked(str(value)) if is_secret else value
+    if is_secret:
+        return masked(str(value))
+    return _USERINFO.sub(lambda found: masked(found[0]), value) if isinstance(value, str) else value

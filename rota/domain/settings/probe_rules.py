@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -81,6 +81,15 @@ class CheckedField(Section):
         return self
 
 
+def _check_slot(field: CheckedField, extract: Sequence[Any]) -> None:
+    if field.slot >= len(extract):
+        raise ValueError(f"extract has no slot {field.slot}; slots count from 0")
+    if field.compare == "skus":
+        path = parse_path(str(extract[field.slot]))
+        if len(path.members) != 3 or path.steps.count(None) != 1:
+            raise ValueError("skus needs a path like skus[*].{sku,availability,price}")
+
+
 class PageCheck(Section):
     price_from: Slot | None = None
     available_from: Slot | None = None
@@ -120,13 +129,11 @@ class ProbeRule(Section):
             if int(number) > self.path_pattern.groups:
                 raise ValueError(f"the request uses ${number}, but path_pattern has no such group")
         check = self.page_check
-        slots = [check.price_from, check.available_from, *check.ignore_changes]
-        for slot in (*slots, *(field.slot for field in check.fields)):
+        for slot in (check.price_from, check.available_from, *check.ignore_changes):
             if slot is not None and slot >= len(self.extract):
                 raise ValueError(f"extract has no slot {slot}; slots count from 0")
         for field in check.fields:
-            if field.compare == "skus" and len(self.paths[field.slot].members) != 3:
-                raise ValueError("skus needs a path like skus[*].{sku,availability,price}")
+            _check_slot(field, self.extract)
         return self
 
     @cached_property
@@ -161,22 +168,36 @@ def read_rule(given: Mapping[str, Any], label: str) -> tuple[ProbeRule | None, l
     if "status_signals" in values:
         values["status_signals"] = _sound(values, "status_signals", StatusSignal, problems)
     if isinstance(check := values.get("page_check"), dict) and "fields" in check:
-        values["page_check"] = {**check, "fields": _sound(check, "fields", CheckedField, problems)}
+        fields = _sound(check, "fields", CheckedField, problems, values.get("extract"))
+        values["page_check"] = {**check, "fields": fields}
     try:
         return ProbeRule.model_validate(values), problems
     except ValidationError as error:
         return None, [f"it is dropped: {describe_problems(error.errors(), ProbeRule)}"]
+    except (OverflowError, RecursionError):  # From `re`, which pydantic does not expect them of.
+        return None, ["it is dropped: path_pattern is too large a regular expression"]
 
 
-def _sound(values: Mapping[str, Any], key: str, kind: type[Section], problems: list[str]) -> Any:
+def _sound(
+    values: Mapping[str, Any],
+    key: str,
+    kind: type[Section],
+    problems: list[str],
+    extract: Any = None,
+) -> Any:
     if not isinstance(values[key], list | tuple):
         return values[key]
     entries = []
     for place, entry in enumerate(values[key]):
         try:
-            entries.append(kind.model_validate(entry))
+            read = kind.model_validate(entry)
+            if isinstance(read, CheckedField) and isinstance(extract, list | tuple):
+                _check_slot(read, extract)
+            entries.append(read)
         except ValidationError as error:
             problems.append(f"{key}[{place}] is dropped: {describe_problems(error.errors(), kind)}")
+        except ValueError as error:
+            problems.append(f"{key}[{place}] is dropped: {error}")
     return entries
 
 
