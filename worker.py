@@ -8,7 +8,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from activities.operations import STATEMENT_TIMEOUT_S, OperationActivities
-from activities.probe.rechecks import Rechecker
+from activities.probe.reprobes import Reprober
 from activities.rotation import RotationActivities
 from activities.upkeep import UpkeepActivities
 from rota.domain.settings import Settings
@@ -81,7 +81,7 @@ async def run_worker(settings: Settings) -> None:
                 _outlast(running),
                 keep_schedules(client, task_queue, wanted_schedules(settings)),
                 Starter(client, task_queue, database, listener).run(),
-                Rechecker(bulk_database, origin, settings, listener).run(),
+                Reprober(bulk_database, origin, settings, listener).run(),
                 listener.run(),
             )
         finally:

@@ -23,7 +23,7 @@ async def act(
     settings: Settings,
     *,
     is_second_try: bool = False,
-    is_recheck: bool = False,
+    is_reprobe: bool = False,
 ) -> bool:
     """The mark and the baseline commit together, so no crash can hide a change."""
     state, now = await lock_state(connection, probe.url)
@@ -42,6 +42,6 @@ async def act(
     if known.record_at is None or known.record_at <= observed_at:
         known = replace(known, record=None, record_at=None)
     await save_probe_states(
-        connection, [replace(known, is_rechecked=known.is_rechecked or is_recheck)]
+        connection, [replace(known, is_reprobed=known.is_reprobed or is_reprobe)]
     )
     return True

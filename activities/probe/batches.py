@@ -41,6 +41,10 @@ class _Judged:
     state: ProbeState
     finding: Finding
 
+    @property
+    def is_newly_covered(self) -> bool:
+        return self.finding.outcome is Outcome.COVERED and self.state.covered_at is None
+
 
 class Batch:
     def __init__(self, context: StepContext, current: Pass, observed_at: datetime) -> None:
@@ -78,7 +82,7 @@ class Batch:
             return
         await self._save_states(connection, now)
         if probe_settings.mode == "anchored":
-            observed = [one.probe.url for one in self._judged]
+            observed = [one.probe.url for one in self._judged if one.finding.outcome != "failed"]
             await mark_observed(connection, observed, self._observed_at)
         witnessed = [pair for one in self._judged for pair in one.finding.witnessed.items()]
         disarmed = await witness(connection, witnessed, probe_settings.guard)
@@ -156,7 +160,7 @@ class Batch:
         writes = {
             one.probe.url: one
             for one in self._judged
-            if one.finding.verifies or self._moves_baseline(one.finding)
+            if one.finding.verifies or self._moves_baseline(one.finding) or one.is_newly_covered
         }
         saved = []
         for url, state in (await lock_probe_states(connection, list(writes))).items():
@@ -165,6 +169,8 @@ class Batch:
                 continue  # Another probe has spoken meanwhile.
             if self._moves_baseline(one.finding):
                 state = with_baseline(state, one.probe.rule, one.signature, now)
+            if one.is_newly_covered:
+                state = replace(state, covered_at=self._observed_at)
             if one.finding.verifies:
                 self._pass.count(one.probe.rule.label, "verified")
                 state = replace(

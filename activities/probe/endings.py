@@ -28,6 +28,12 @@ URLS_PER_SCAN = 5000
 log = structlog.get_logger()
 
 
+def abort_reason(current: Pass, probe: ProbeSettings) -> str | None:
+    if 0 < probe.abort_after_distress <= current.distress:
+        return f"aborted: the origin pushed back {current.distress} times in a row"
+    return None
+
+
 async def retry_one_action(context: StepContext, current: Pass) -> None:
     """One that fails again is left for the next probe, since its baseline has not moved."""
     failed, settings = current.failed_actions.pop(0), context.settings
@@ -50,6 +56,9 @@ async def retry_one_action(context: StepContext, current: Pass) -> None:
 async def end_sweep(context: StepContext, sweep: Pass) -> None:
     probe, started_at = context.settings.change_probe, context.operation.started_at
     async with committing_step(context.database, context.operation, sweep) as step:
+        if why := abort_reason(sweep, probe):
+            step.end(why)
+            return
         await refresh_cohorts(step.connection, probe)
         async with changing_memory(step.connection) as memory:
             memory.url_count, memory.complete_started_at = sweep.urls, started_at
@@ -79,7 +88,8 @@ async def end_canary(context: StepContext, canary: Pass) -> None:
             # What is verified before the epoch does not count, and would stay withheld.
             not_before = epoch if settings.invalidation.verification else None
             await begin_reseed(connection, not_before, settings.change_probe)
-        step.end()
+        # Even an aborted canary has moved baselines, so no later one would see what it saw.
+        step.end(abort_reason(canary, settings.change_probe))
     _report(context, canary)
 
 

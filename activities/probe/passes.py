@@ -8,7 +8,13 @@ from typing import NamedTuple
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from activities.probe.batches import Batch
-from activities.probe.endings import end_canary, end_sweep, refresh_cohorts, retry_one_action
+from activities.probe.endings import (
+    abort_reason,
+    end_canary,
+    end_sweep,
+    refresh_cohorts,
+    retry_one_action,
+)
 from activities.probe.sending import TURN_S, Sender, probing_turn
 from activities.steps import StepContext
 from rota.domain.operations import OperationKind
@@ -37,6 +43,10 @@ class _Listed(NamedTuple):
 async def step_pass(context: StepContext, current: Pass) -> timedelta | None:
     probe, operation = context.settings.change_probe, context.operation
     is_sweep = operation.kind is OperationKind.SWEEP
+    if not probe.working_rules:
+        async with committing_step(context.database, operation, current) as step:
+            step.end("the probe has no rule that works any more")
+        return None
     if not is_sweep and current.expected_urls is None:
         await _size_up_cohorts(context, current)
         return None
@@ -49,7 +59,7 @@ async def step_pass(context: StepContext, current: Pass) -> timedelta | None:
         batches = math.ceil(min(rate * TURN_S, MAX_URLS_PER_TURN) / probe.concurrency)
         size = batches * probe.concurrency
         listed = await _list(connection, context, current, max(size, MIN_URLS_READ))
-    if listed:
+    if listed and not abort_reason(current, probe):
         return await _probe(context, current, listed, size, paced, now)
     if current.failed_actions:
         await retry_one_action(context, current)
@@ -74,7 +84,7 @@ async def _list(
     rules, started_at = context.settings.change_probe.working_rules, context.operation.started_at
     rows: Sequence[tuple[str, datetime | None]]
     if context.operation.kind is OperationKind.SWEEP:
-        rows = await active_after(connection, current.cursor, limit) if rules else []
+        rows = await active_after(connection, current.cursor, limit)
     else:
         rows = [(url, None) for url in await cohort_after(connection, current.cursor, limit)]
     # No skip by age: that would hide a URL's second change from the next pass.
@@ -115,8 +125,6 @@ async def _probe(
     async with committing_step(context.database, context.operation, current) as step:
         if batch:
             await batch.save(step.connection)
-        if 0 < settings.abort_after_distress <= current.distress:
-            step.end(f"aborted: the origin pushed back {current.distress} times in a row")
     return None
 
 

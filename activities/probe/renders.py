@@ -18,7 +18,7 @@ from rota.domain.settings.probe_rules import ProbeRule
 from rota.domain.urls import locate
 from rota.store.invalidations import latest_invalidation
 from rota.store.probe.memory import tally
-from rota.store.probe.rechecks import Recheck, count_rechecks, queue_recheck
+from rota.store.probe.reprobes import Reprobe, count_reprobes, queue_reprobe
 from rota.store.probe.states import read_probe_states, save_probe_states
 
 log = structlog.get_logger()
@@ -63,8 +63,8 @@ async def _record(
         outcome = await _begin_check(connection, known, settings, now)
         await tally(connection, "render_checks", outcome)
         if outcome is RenderCheck.RECHECKED:
-            await queue_recheck(connection, Recheck(url, result.rendered_at, now))
-            known = replace(known, is_rechecked=True)
+            await queue_reprobe(connection, Reprobe(url, result.rendered_at, now))
+            known = replace(known, is_reprobed=True)
     await save_probe_states(connection, [known])
 
 
@@ -75,5 +75,5 @@ async def _begin_check(
     if settings.invalidation.enabled:
         scopes = scopes_over(locate(known.url, settings).route)
         invalidated_at = await latest_invalidation(connection, scopes)
-    waiting = await count_rechecks(connection)
+    waiting = await count_reprobes(connection)
     return begin_check(known, invalidated_at, waiting, settings.change_probe, now)

@@ -34,56 +34,66 @@ class Sender:
         self._origin = origin
         self._probe = probe
         self._gap_s = 1 / probe.rate_per_second
-        self._slots: asyncio.Queue[float] = asyncio.Queue()
-        """When each free slot may be used again."""
-        self._next_send = self._quiet_until = self._last_answer = 0.0
+        self._sent = self._batch_size = 0
+        # On the monotonic clock.
+        self._ends_at = self._batch_began = self._next_send = 0.0
+        self._quiet_until = self._rests_until = 0.0
         self._had_push_back = False
 
     @property
     def pause(self) -> timedelta:
-        until = max(self._next_send, self._quiet_until, self._last_answer + self._gap_s)
+        until = max(self._next_send, self._quiet_until, self._rests_until)
         return timedelta(seconds=max(0, until - time.monotonic()))
 
     async def send(self, probes: Sequence[Probe]) -> list[Observation]:
-        """Observes as many of the first probes as fit in the turn: one batch at least."""
-        size, ends_at = self._probe.concurrency, time.monotonic() + TURN_S
-        for _ in range(size):
-            self._slots.put_nowait(0)
-        sent: list[asyncio.Task[Observation]] = []
-        began, batch = 0.0, probes[:0]
-        async with asyncio.TaskGroup() as tasks:
-            for start in range(0, len(probes), size):
-                batch = probes[start : start + size]
-                for place, probe in enumerate(batch):
-                    await self._wait_for_slot()
-                    began = began if place else time.monotonic()
-                    self._next_send = time.monotonic() + self._gap_s
-                    sent.append(tasks.create_task(self._observe(probe)))
-                await _sleep_until(min(self._next_send, ends_at))
-                if len(sent) == len(probes) or time.monotonic() >= ends_at:
-                    break
-                self._close_batch(began, len(batch))
-                if max(self._next_send, self._quiet_until) >= ends_at:
-                    batch = probes[:0]
-                    break
-        if batch or self._had_push_back:
-            self._close_batch(began, len(batch))
-        return [task.result() for task in sent]
+        """Observes as many of the first probes as fit in the turn, and at least one."""
+        self._ends_at = time.monotonic() + TURN_S
+        observations: dict[int, Observation] = {}
+        async with asyncio.TaskGroup() as slots:
+            for _ in probes[: self._probe.concurrency]:
+                slots.create_task(self._fill_slot(probes, observations))
+        if self._batch_size or self._had_push_back:
+            self._close_batch()
+        return [observations[place] for place in range(self._sent)]
 
-    def _close_batch(self, began: float, size: int) -> None:
-        seconds = self.backoff.batch_seconds(size, self._had_push_back, self._probe)
-        self._next_send, self._had_push_back = max(self._next_send, began + seconds), False
+    async def _fill_slot(
+        self, probes: Sequence[Probe], observations: dict[int, Observation]
+    ) -> None:
+        rests_until = 0.0
+        while (
+            self._sent < len(probes) and (wait_s := self._wait_before_send(rests_until)) is not None
+        ):
+            if wait_s > 0:
+                await asyncio.sleep(wait_s)
+                continue  # Another slot may have sent meanwhile, or the origin pushed back.
+            place, now = self._sent, time.monotonic()
+            self._batch_began = self._batch_began if self._batch_size else now
+            self._sent, self._batch_size = place + 1, self._batch_size + 1
+            self._next_send = now + self._gap_s
+            observations[place] = seen = await observe(self._origin, probes[place], self._probe)
+            self._rests_until = rests_until = time.monotonic() + self._gap_s
+            if seen.is_push_back:
+                self._had_push_back = True
+                self._quiet_until = max(self._quiet_until, time.monotonic() + seen.retry_after_s)
 
-    async def _wait_for_slot(self) -> None:
-        await _sleep_until(max(await self._slots.get(), self._next_send))
+    def _wait_before_send(self, rests_until: float) -> float | None:
+        """None if the turn is over."""
+        now = time.monotonic()
+        is_full = self._batch_size == self._probe.concurrency
+        is_between_batches = self._sent and (is_full or not self._batch_size)
+        if now < self._quiet_until or (
+            is_between_batches and max(now, self._next_send) >= self._ends_at
+        ):
+            return None
+        if is_full and now >= self._next_send:
+            self._close_batch()
+            return self._wait_before_send(rests_until)
+        return max(rests_until, self._next_send) - now
 
-    async def _observe(self, probe: Probe) -> Observation:
-        observation = await observe(self._origin, probe, self._probe)
-        self._last_answer = now = time.monotonic()
-        self._had_push_back |= observation.is_push_back
-        self._quiet_until = max(self._quiet_until, now + observation.retry_after_s)
-        self._slots.put_nowait(now + self._gap_s)
-        return observation
+    def _close_batch(self) -> None:
+        seconds = self.backoff.batch_seconds(self._batch_size, self._had_push_back, self._probe)
+        self._next_send = max(self._next_send, self._batch_began + seconds)
+        self._batch_size, self._had_push_back = 0, False
 
 
 @asynccontextmanager
@@ -106,9 +116,3 @@ async def probing_turn(
     finally:
         with suppress(OutageError):  # The lease runs out instead.
             await end_turn(database, turn, sender.backoff.factor, sender.pause)
-
-
-async def _sleep_until(instant: float) -> None:
-    """A loop, because an event loop's timer may fire early."""
-    while (left_s := instant - time.monotonic()) > 0:  # noqa: ASYNC110
-        await asyncio.sleep(left_s)

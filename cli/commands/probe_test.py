@@ -120,7 +120,11 @@ def _print(report: dict[str, Any], rule: ProbeRule) -> None:
         print_fields(zip(names, map(shown, values), strict=True))
     else:
         print_fields([("status signal", shown(values))])
-    baselines = {True: f"differs: {shown(report['baseline'])}", False: "the same", None: "none yet"}
+    baselines = {
+        True: f"differs: {shown(report['baseline'])}",
+        False: "the same",
+        None: "none under this version of the rule",
+    }
     console.print("Beside what Rota has stored", style="bold")
     fields = [("baseline", baselines[report["has_changed"]])]
     fields += [

@@ -1,10 +1,13 @@
 """Fetches from the user's site and its probe endpoints, and from nowhere else."""
 
+import re
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from functools import lru_cache
 from typing import Self
 
+import ada_url
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
@@ -20,6 +23,8 @@ from rota.domain.urls import BadUrlError, parse_url
 MAX_CONNECTIONS = 512
 MAX_HEADER_BYTES = 65_536
 
+_PLAIN_URL = re.compile(r"(https?://[^/@]+)/[^#]*(?<!\?)")
+
 
 class OriginError(OutageError):
     """The site did not answer, or its answer broke off."""
@@ -32,6 +37,7 @@ class OriginTimeoutError(OriginError):
 class OriginClient:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._headers_for = lru_cache(maxsize=256)(self._find_headers)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=MAX_CONNECTIONS),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -52,41 +58,56 @@ class OriginClient:
         method: str,
         url: str,
         headers: Iterable[tuple[str, str]],
-        patience: timedelta | None,
+        patience: timedelta | aiohttp.ClientTimeout,
         body: AsyncIterable[bytes] | bytes | None = None,
         *,
         on_behalf_of: str | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """One request, with no redirect followed and the body as it was encoded.
 
-        `patience` is the longest wait for the headers, and between two chunks.
+        A `patience` that is a duration is the longest wait for the headers, and between two chunks.
 
         `on_behalf_of` is the origin of a page whose probe this is. Then `url` may be on any host,
         since a rule names it, but the bypass token goes to that origin alone.
         """
-        parsed = parse_url(url)
-        site = on_behalf_of or parsed.origin
-        if not is_allowed(site, self._settings.domains):
-            raise BadUrlError(f"the host {site.partition('://')[2]} is not in `domains`")
+        origin, address = _split(url)
+        host, site = origin.partition("://")[2], on_behalf_of or origin
         sent = CIMultiDict(headers)
-        is_own = parsed.origin == site
-        sent.update(site_headers(site, self._settings) if is_own else {MARKER_HEADER: "1"})
-        query = f"?{parsed.query}" if parsed.query else ""
-        seconds = patience.total_seconds() if patience else None
+        own_headers = self._headers_for(site)
+        sent.update(own_headers if origin == site else {MARKER_HEADER: "1"})
+        if isinstance(patience, timedelta):
+            seconds = patience.total_seconds()
+            patience = aiohttp.ClientTimeout(connect=seconds, sock_read=seconds)
         try:
             async with self._session.request(
                 method,
-                URL(parsed.origin + parsed.path + query, encoded=True),
+                URL(address, encoded=True),
                 headers=sent,
                 data=body,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(connect=seconds, sock_read=seconds),
+                timeout=patience,
             ) as response:
                 yield response
         except TimeoutError as error:
-            raise OriginTimeoutError(f"{parsed.host} did not answer in time") from error
+            raise OriginTimeoutError(f"{host} did not answer in time") from error
         except aiohttp.ClientError as error:
-            raise OriginError(f"{parsed.host} failed: {one_line(str(error))}") from error
+            # Some of aiohttp's messages end with the whole URL, whose query may hold a key.
+            cause = one_line(str(getattr(error, "message", error)).replace(address, host))
+            raise OriginError(f"{host} failed: {cause}") from error
+
+    def _find_headers(self, origin: str) -> dict[str, str]:
+        if not is_allowed(origin, self._settings.domains):
+            raise BadUrlError(f"the host {origin.partition('://')[2]} is not in `domains`")
+        return site_headers(origin, self._settings)
+
+
+def _split(url: str) -> tuple[str, str]:
+    """Its origin, and the URL without credentials or fragment. Lighter than a full parse."""
+    with suppress(ValueError):
+        if found := _PLAIN_URL.fullmatch(ada_url.normalize_url(url)):
+            return found[1], found[0]
+    parsed = parse_url(url)
+    return parsed.origin, parsed.origin + parsed.path + (f"?{parsed.query}" if parsed.query else "")
 
 
 async def read_whole(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:

@@ -1,7 +1,10 @@
 """Sends one probe. Whatever goes wrong is a failed observation, and never a change."""
 
 import asyncio
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+import aiohttp
 
 from rota.domain.devices import profile_of
 from rota.domain.encodings import IDENTITY, decode, decoded_size
@@ -15,12 +18,17 @@ from rota.domain.probe.signatures import (
     signal_signature,
 )
 from rota.domain.settings.probe import ProbeSettings
-from rota.origin.client import OriginClient, OriginError, read_whole
+from rota.origin.client import OriginClient, OriginError, OriginTimeoutError, read_whole
 
 DECODED_TIMES = 16
 # A smaller body is read sooner than a thread starts.
 THREAD_FROM_BYTES = 16 * 1024
 
+_SETUP_ERRORS = (
+    aiohttp.ClientConnectorDNSError,
+    aiohttp.ClientSSLError,
+    aiohttp.ClientResponseError,
+)
 _HEADERS = {"user-agent": profile_of("desktop").user_agent, "accept-encoding": "gzip, br"}
 
 
@@ -28,27 +36,26 @@ async def observe(origin: OriginClient, probe: Probe, settings: ProbeSettings) -
     request, body = probe.rule.request, probe.body
     headers = _HEADERS | ({"content-type": "application/json"} if body else {})
     try:
-        async with (
-            asyncio.timeout(settings.request_timeout.total_seconds()),
-            origin.fetch(
-                request.method.upper() if request else "GET",
-                probe.address,
-                (headers | request.headers if request else headers).items(),
-                None,
-                body,
-                on_behalf_of=split_url(probe.url)[0],
-            ) as response,
-        ):
+        async with origin.fetch(
+            request.method.upper() if request else "GET",
+            probe.address,
+            (headers | request.headers if request else headers).items(),
+            _time_limit(settings.request_timeout),
+            body,
+            on_behalf_of=split_url(probe.url)[0],
+        ) as response:
             content = await read_whole(response, settings.max_response_bytes)
-    except TimeoutError:
+    except OriginTimeoutError:
         return Observation(error="no answer within change_probe.request_timeout", is_push_back=True)
     except OriginError as error:
-        return Observation(error=str(error), is_push_back=True)
+        # A mistyped host or a bad certificate must not slow the probes of the other rules.
+        is_misconfigured = isinstance(error.__cause__, _SETUP_ERRORS)
+        return Observation(error=str(error), is_push_back=not is_misconfigured)
     except BadInputError as error:
         return Observation(error=str(error))
     status, encoding = response.status, response.headers.get("content-encoding", IDENTITY).lower()
     try:
-        if len(content) < THREAD_FROM_BYTES:
+        if _is_small(content, encoding):
             return _read(probe, status, content, encoding, settings)
         return await asyncio.to_thread(_read, probe, status, content, encoding, settings)
     except (UnusableAnswerError, BadInputError) as error:
@@ -56,6 +63,20 @@ async def observe(origin: OriginClient, probe: Probe, settings: ProbeSettings) -
             return Observation(error=str(error))
         wait_s = retry_after_seconds(response.headers.get("retry-after", ""), datetime.now(UTC))
         return Observation(error=str(error), is_push_back=True, retry_after_s=wait_s)
+
+
+@cache
+def _time_limit(whole: timedelta) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=whole.total_seconds())
+
+
+def _is_small(content: bytes, encoding: str) -> bool:
+    try:
+        return len(content) < THREAD_FROM_BYTES and (
+            encoding == IDENTITY or decoded_size(content, encoding, THREAD_FROM_BYTES) > 0
+        )
+    except BadInputError:
+        return False
 
 
 def _read(

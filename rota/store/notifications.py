@@ -28,7 +28,7 @@ class Channel(StrEnum):
     OFFERS = "rota_offers"
     PAUSES = "rota_pauses"
     OPERATIONS = "rota_operations"
-    RECHECKS = "rota_rechecks"
+    REPROBES = "rota_reprobes"
     PAGES = "rota_pages"
     """Sent by triggers, with the URL to evict, or with nothing for all."""
 

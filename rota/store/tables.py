@@ -384,7 +384,8 @@ probe_states = Table(
     Column("signature", Text),
     Column("rule_fingerprint", Text),
     _instant("written_at"),
-    Column("is_rechecked", Boolean, nullable=False),
+    Column("is_reprobed", Boolean, nullable=False),
+    _instant("covered_at"),
     _instant("observed_at"),
     Column("record", JSONB(none_as_null=True)),
     _instant("record_at"),
@@ -392,8 +393,8 @@ probe_states = Table(
     _instant("verified_record_at"),
 )
 
-probe_rechecks = Table(
-    "probe_rechecks",
+reprobes = Table(
+    "reprobes",
     metadata,
     Column("url", Url, primary_key=True),
     _instant("record_at", nullable=False),

@@ -243,7 +243,7 @@ def test_a_trip_that_only_reports(case, reason):
 @pytest.mark.parametrize(
     ("state", "invalidated_at", "waiting", "probe", "outcome"),
     [
-        ({"is_rechecked": True}, NOON, 256, {"dry_run": True}, "bounded"),
+        ({"is_reprobed": True}, NOON, 256, {"dry_run": True}, "bounded"),
         ({}, NOON, 256, {"dry_run": True}, "untrusted"),
         ({}, None, 0, {"mode": "anchored"}, "untrusted"),
         ({}, None, 256, {"dry_run": True}, "dry_run"),
@@ -271,6 +271,6 @@ def test_a_render_check_ends(signature, rendered, outcome):
 
 
 def test_only_another_signature_earns_another_re_probe():
-    state = replace(known(baseline=said(15)), is_rechecked=True)
-    assert with_baseline(state, RULE, said(15), NOON).is_rechecked
-    assert not with_baseline(state, RULE, said(20), NOON).is_rechecked
+    state = replace(known(baseline=said(15)), is_reprobed=True)
+    assert with_baseline(state, RULE, said(15), NOON).is_reprobed
+    assert not with_baseline(state, RULE, said(20), NOON).is_reprobed

@@ -158,7 +158,7 @@ async def test_the_commands_test_a_rule_and_run_a_pass(shop, shell, site):
     tested = await shell.run("probe", "test", shop.url(1))
     assert "1 skus[*].stock  [true]" in tested.out
     assert 'DISAGREES: 20; page ["25.00"]' in tested.out
-    assert "1 seeded, 1 page mismatch" in (await shell.run("probe", "run")).out
+    assert "1 page mismatch" in (await shell.run("probe", "run")).out
     assert "Last sweep" in (await shell.run("probe", "status")).out
     assert "hunter2" not in (await shell.run("config", "check", "--json")).out
 

@@ -25,7 +25,7 @@ async def test_two_workers_keep_to_one_rate_with_a_sweep_the_canary_and_rechecks
             await shop.render(number, product(99))
         assert (await shop.ended("canary"))["urls"] == 20
         assert (await shop.ended("sweep"))["urls"] == 40
-        await until(lambda: rota.count("(SELECT FROM probe_rechecks HAVING count(*) = 0) AS none"))
+        await until(lambda: rota.count("(SELECT FROM reprobes HAVING count(*) = 0) AS none"))
     assert (await shop.status())["render_checks"]["rechecked"] == 4
     for (first, (began, _)), (last, (ended, _)) in combinations(enumerate(shop.probes), 2):
         assert last - first + 1 <= rate * max(1, ended - began) + concurrency

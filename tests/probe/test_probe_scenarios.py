@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from aiohttp import web
 
-from tests.support.probing import SCOPE, answering, product
+from tests.support.probing import SCOPE, answering, product, product_rule
 from tests.support.waiting import until
 
 
@@ -184,3 +184,17 @@ async def test_a_missed_anchor_is_caught_up_and_a_later_one_waits_or_interrupts(
         await until(lambda o=outcome: shop.rota.count(f"probe_tallies WHERE outcome = '{o}'"))
         assert (await shop.ended())["cause"] == "anchor"
     assert (await shop.status())["anchors"] == {"caught_up": 1, "chained": 1, "interrupted": 1}
+
+
+async def test_a_covered_change_that_is_undone_is_still_found(start_shop, site):
+    rules = [product_rule(site.url(""), page_check={})]
+    shop = await start_shop({"invalidation": {"pad": 0}}, rules=rules)
+    await shop.stock([1])
+    await shop.render(1)
+    await shop.counts()
+    shop.put(1, product(15))
+    await shop.rota.admin("invalidations", {"scope": SCOPE, "reason": "sale"})
+    assert await shop.counts() == {"covered": 1}
+    await shop.render(1)
+    shop.put(1, product(20))
+    assert await shop.counts() == {"changed": 1, "triggered": 1}

@@ -44,6 +44,14 @@ def deployment_settings(database_url, temporal_address, domains, **sections):
     return Settings.model_validate(values)
 
 
+def _as_variables(table, prefix=""):
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _as_variables(value, f"{prefix}{key}.")
+        else:
+            yield variable_for(prefix + key), value if isinstance(value, str) else json.dumps(value)
+
+
 class Deployment(RotaClient):
     def __init__(self, settings):
         super().__init__(settings.server.control_port, settings.server.crawler_port)
@@ -73,12 +81,7 @@ class Deployment(RotaClient):
         given = self.settings.model_dump(mode="json", exclude_unset=True)
         given["database"]["url"] = self.settings.database.url.get_secret_value()
         given["auth"] |= {"admin_token": ADMIN_TOKEN, "fleet_password": FLEET_PASSWORD}
-        flat = {name: given.pop(name) for name in ("domains", "routes") if name in given}
-        flat |= {f"{name}.{key}": value for name in given for key, value in given[name].items()}
-        return {
-            variable_for(key): value if isinstance(value, str) else json.dumps(value)
-            for key, value in flat.items()
-        }
+        return dict(_as_variables(given))
 
     def _given(self):
         return {name: getattr(self.settings, name) for name in self.settings.model_fields_set}

@@ -68,7 +68,10 @@ def decide_anchor(
             return AnchorDecision()
         return AnchorDecision((AnchorOutcome.INTERRUPTED if running else AnchorOutcome.CHAINED,))
     covered_from = memory.complete_started_at if probe.dry_run else memory.complete_live_started_at
-    if (covered_from and covered_from >= anchor) or not (is_new or (is_startup and not running)):
+    will_cover = (
+        running and running.cause is not Cause.MANUAL and (probe.dry_run or not running.dry_run)
+    )
+    if (covered_from and covered_from >= anchor) or not (is_new or (is_startup and not will_cover)):
         return AnchorDecision(skipped)
     if running is None:
         is_on_time = is_new and now - anchor <= ON_TIME_WITHIN

@@ -79,7 +79,8 @@ def with_baseline(state: ProbeState, rule: ProbeRule, signature: str, now: datet
         signature=signature,
         rule_fingerprint=rule.fingerprint,
         written_at=now,
-        is_rechecked=state.is_rechecked and state.signature == signature,
+        covered_at=None,
+        is_reprobed=state.is_reprobed and state.signature == signature,
     )
 
 
@@ -113,6 +114,8 @@ class _Case:
         acts, note = self.is_mismatch, "page_mismatch" if self.is_mismatch else None
         if self.state.signature is None:
             return Finding(Outcome.SEEDED, note, acts, moves_baseline=True)
+        if self.watched == [] and self._may_show_undone_change():
+            return Finding(Outcome.CHANGED, note, acts=True)
         if self.differing == []:
             has_new_paths = self.state.rule_fingerprint != self.rule.fingerprint
             return Finding(
@@ -135,6 +138,13 @@ class _Case:
     @property
     def record_has_every_change(self) -> bool:
         return self.watched is not None and all(map(self._agrees_on, self.watched))
+
+    def _may_show_undone_change(self) -> bool:
+        """A covered change left the baseline alone, so its undoing looks like no change at all."""
+        covered_at, record_at = self.state.covered_at, self.state.record_at
+        return bool(
+            covered_at and record_at and record_at > covered_at and not self.record_is_right
+        )
 
     def _agrees_on(self, slot: int) -> bool:
         check, compared = self.check, self.compared

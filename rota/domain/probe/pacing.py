@@ -16,7 +16,7 @@ class Rank(IntEnum):
 
     CANARY = 0
     SWEEP = 1
-    RECHECK = 2
+    REPROBE = 2
 
 
 @dataclass(slots=True)

@@ -29,7 +29,8 @@ class JsonPath:
             elif not isinstance(value, list):
                 return None
             elif step is None:
-                return sorted((self.pick(item, place + 1) for item in value), key=canonical_json)
+                items = [self.pick(item, place + 1) for item in value]
+                return sorted(items, key=canonical_json) if len(items) > 1 else items
             else:
                 value = value[step] if step < len(value) else None
         return [member.pick(value) for member in self.members] if self.members else value

@@ -28,7 +28,9 @@ class ProbeState:
     """The baseline, with the next three fields."""
     rule_fingerprint: str | None = None
     written_at: datetime | None = None
-    is_rechecked: bool = False
+    is_reprobed: bool = False
+    covered_at: datetime | None = None
+    """When a change from the baseline was first left to an invalidation."""
     observed_at: datetime | None = None
     """Kept current only in anchored mode."""
     record: PageRecord | None = None

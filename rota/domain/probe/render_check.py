@@ -44,7 +44,7 @@ def begin_check(
     now: datetime,
 ) -> RenderCheck:
     assert state.written_at is not None
-    if state.is_rechecked:
+    if state.is_reprobed:
         return RenderCheck.BOUNDED
     seen_at = max(state.written_at, state.observed_at or state.written_at)
     if (invalidated_at and state.written_at < invalidated_at) or (

@@ -45,9 +45,10 @@ async def begin_due_sweep(
     async with database.transaction() as connection, changing_memory(connection) as memory:
         sweep = await read_operation(connection, OperationKind.SWEEP)
         sweep = sweep if sweep and sweep.is_running else None
+        running = Pass.model_validate(sweep.data) if sweep else None
         decision = decide_anchor(
             memory,
-            Pass.model_validate(sweep.data) if sweep else None,
+            running,
             probe,
             await read_clock(connection),
             is_startup=is_startup,
@@ -59,6 +60,8 @@ async def begin_due_sweep(
         if decision.begins_pass:
             await _cancel_sweep(connection, "an anchor replaced it")
             new = Pass(cause=Cause.ANCHOR, anchor_at=memory.anchor_at)
+            if running and running.cause is Cause.RESEED:
+                new.not_before = running.not_before
         elif (probe.mode == "interval" and is_tick) or (
             # With no URLs, sweeps that ran back to back would spin.
             probe.mode == "continuous" and (is_tick or is_startup or memory.url_count)

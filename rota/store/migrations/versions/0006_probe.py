@@ -43,7 +43,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
-        "probe_rechecks",
+        "reprobes",
         sa.Column("url", URL, nullable=False),
         sa.Column("record_at", INSTANT, nullable=False),
         sa.Column("queued_at", INSTANT, nullable=False),
@@ -62,7 +62,8 @@ def upgrade() -> None:
         sa.Column("signature", sa.Text()),
         sa.Column("rule_fingerprint", sa.Text()),
         sa.Column("written_at", INSTANT),
-        sa.Column("is_rechecked", sa.Boolean(), nullable=False),
+        sa.Column("is_reprobed", sa.Boolean(), nullable=False),
+        sa.Column("covered_at", INSTANT),
         sa.Column("observed_at", INSTANT),
         sa.Column(
             "record",

@@ -21,7 +21,7 @@ from rota.store.database import Database, read_clock
 from rota.store.locks import lock_urls
 from rota.store.notifications import Channel, Listener
 from rota.store.probe.memory import tally
-from rota.store.probe.rechecks import Recheck, oldest_rechecks, take_recheck
+from rota.store.probe.reprobes import Reprobe, oldest_reprobes, take_reprobe
 from rota.store.probe.states import lock_probe_states, save_probe_states
 
 IDLE_WAIT_S = 15
@@ -29,7 +29,7 @@ IDLE_WAIT_S = 15
 log = structlog.get_logger()
 
 
-class Rechecker:
+class Reprober:
     """Every worker runs one. It is no workflow: a re-probe is worthless after a minute anyway."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Rechecker:
         self._origin = origin
         self._settings = settings
         self._woken = asyncio.Event()
-        listener.subscribe(Channel.RECHECKS, lambda _: self._woken.set())
+        listener.subscribe(Channel.REPROBES, lambda _: self._woken.set())
 
     async def run(self) -> None:
         while True:
@@ -52,56 +52,56 @@ class Rechecker:
 
     async def _take_turn(self) -> bool:
         """Whether any were waiting."""
-        if not await self._waiting():
+        if not await self._waiting(sheds=True):
             return False
         probe = self._settings.change_probe
-        async with probing_turn(self._database, self._origin, probe, Rank.RECHECK) as sender:
+        async with probing_turn(self._database, self._origin, probe, Rank.REPROBE) as sender:
             if isinstance(sender, Sender):
                 # Read again, and end them within the turn, so that no other worker sends one twice.
-                waiting = (await self._waiting())[: probe.concurrency]
+                waiting = (await self._waiting(sheds=False))[: probe.concurrency]
                 observations = await sender.send([one for _, one in waiting])
-                for (recheck, one), seen in zip(waiting, observations, strict=True):
-                    await self._end(recheck, one, seen.signature, sender.began_at)
+                for (reprobe, one), seen in zip(waiting, observations, strict=False):
+                    await self._end(reprobe, one, seen.signature, sender.began_at)
                 return True
         await asyncio.sleep(min(sender.total_seconds(), MAX_WAIT_S))
         return True
 
-    async def _waiting(self) -> list[tuple[Recheck, Probe]]:
+    async def _waiting(self, *, sheds: bool) -> list[tuple[Reprobe, Probe]]:
         """Sheds those that have waited too long, or that the settings no longer call for."""
         probe, waiting = self._settings.change_probe, []
         async with self._database.autocommit() as connection:
-            rechecks = await oldest_rechecks(connection, MAX_WAITING)
+            reprobes = await oldest_reprobes(connection, MAX_WAITING)
             now = await read_clock(connection)
-        for recheck in rechecks:
-            rule = rule_for(recheck.url, probe.working_rules)
-            if rule and not probe.dry_run and now - recheck.queued_at < MAX_WAIT:
-                waiting.append((recheck, Probe(recheck.url, rule)))
-            else:
-                await self._drop(recheck, RenderCheck.SHED)
+        for reprobe in reprobes:
+            rule = rule_for(reprobe.url, probe.working_rules)
+            if rule and not probe.dry_run and now - reprobe.queued_at < MAX_WAIT:
+                waiting.append((reprobe, Probe(reprobe.url, rule)))
+            elif sheds:
+                await self._drop(reprobe, RenderCheck.SHED)
         return waiting
 
-    async def _drop(self, recheck: Recheck, outcome: RenderCheck) -> None:
+    async def _drop(self, reprobe: Reprobe, outcome: RenderCheck) -> None:
         """The baseline has not had its re-probe, so a later render may ask again."""
         async with self._database.transaction() as connection:
-            states = await lock_probe_states(connection, [recheck.url])
-            if await take_recheck(connection, recheck):
-                unchecked = [replace(state, is_rechecked=False) for state in states.values()]
+            states = await lock_probe_states(connection, [reprobe.url])
+            if await take_reprobe(connection, reprobe):
+                unchecked = [replace(state, is_reprobed=False) for state in states.values()]
                 await save_probe_states(connection, unchecked)
                 await tally(connection, "render_checks", outcome)
 
     async def _end(
-        self, recheck: Recheck, probe: Probe, signature: str | None, observed_at: datetime
+        self, reprobe: Reprobe, probe: Probe, signature: str | None, observed_at: datetime
     ) -> None:
         try:
             async with self._database.transaction() as connection:
                 await lock_urls(connection, [probe.url])
                 state = (await lock_probe_states(connection, [probe.url])).get(probe.url)
-                if not await take_recheck(connection, recheck) or state is None:
+                if not await take_reprobe(connection, reprobe) or state is None:
                     return
-                outcome = end_check(probe.rule, signature, state, recheck.record_at)
+                outcome = end_check(probe.rule, signature, state, reprobe.record_at)
                 if signature and outcome is RenderCheck.CONFIRMED:
                     await act(
-                        connection, probe, signature, observed_at, self._settings, is_recheck=True
+                        connection, probe, signature, observed_at, self._settings, is_reprobe=True
                     )
                 elif signature and outcome is RenderCheck.CLEARED:
                     moved = with_baseline(
@@ -112,5 +112,5 @@ class Rechecker:
         except OutageError:
             raise
         except Exception:
-            log.exception("recheck_failed", url=probe.url)
-            await self._drop(recheck, RenderCheck.ERROR)
+            log.exception("reprobe_failed", url=probe.url)
+            await self._drop(reprobe, RenderCheck.ERROR)
