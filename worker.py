@@ -16,13 +16,15 @@ from rota.origin.client import OriginClient
 from rota.process.config import load_settings, require
 from rota.process.lifecycle import one_line_failures, run_role, run_together
 from rota.store.database import Database
+from rota.store.live_settings import LiveSettings
+from rota.store.metrics.flusher import Flusher
 from rota.store.notifications import Listener
 from rota.store.probe.passes import begin_due_sweep
 from rota.store.schema import check_schema
 from workflows.client import connect
 from workflows.operations import OPERATION_WORKFLOWS
 from workflows.rotation import Rotation
-from workflows.schedules import keep_schedules, wanted_schedules
+from workflows.schedules import keep_schedules
 from workflows.starter import Starter
 from workflows.ticks import TICK_WORKFLOWS
 from workflows.upkeep import Upkeep
@@ -39,15 +41,17 @@ async def run_worker(settings: Settings) -> None:
     async with (
         Database(settings.database) as database,
         # A pool of its own, so that long work never keeps a rotation waiting for a connection.
-        Database(settings.database, STATEMENT_TIMEOUT_S) as bulk_database,
-        OriginClient(settings) as origin,
+        Database(settings.database, STATEMENT_TIMEOUT_S, database.meter) as bulk_database,
+        OriginClient(settings, database.meter) as origin,
     ):
         await check_schema(database)
-        rotation = RotationActivities(database, settings)
-        upkeep = UpkeepActivities(database, settings)
-        operations = OperationActivities(bulk_database, origin, settings)
+        live = LiveSettings(settings)
+        await live.start(database)
+        rotation = RotationActivities(database, live)
+        upkeep = UpkeepActivities(database, live)
+        operations = OperationActivities(bulk_database, origin, live)
         client = await connect(settings.temporal)
-        await begin_due_sweep(database, settings.change_probe, is_tick=False, is_startup=True)
+        await begin_due_sweep(database, live.current.change_probe, is_tick=False, is_startup=True)
         worker = Worker(
             client,
             task_queue=settings.temporal.task_queue,
@@ -79,9 +83,11 @@ async def run_worker(settings: Settings) -> None:
             task_queue, listener = settings.temporal.task_queue, Listener(database)
             await run_together(
                 _outlast(running),
-                keep_schedules(client, task_queue, wanted_schedules(settings)),
+                keep_schedules(client, task_queue, live),
                 Starter(client, task_queue, database, listener).run(),
-                Reprober(bulk_database, origin, settings, listener).run(),
+                Reprober(bulk_database, origin, live, listener).run(),
+                live.run(database, listener),
+                Flusher(bulk_database, "worker").run(),
                 listener.run(),
             )
         finally:

@@ -7,6 +7,7 @@ import structlog
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.events import AcceptedResult, Event, EventKind
+from rota.domain.metrics.catalogue import ADOPTIONS
 from rota.domain.rotation.adoption import (
     Entity,
     is_adoptable,
@@ -15,6 +16,7 @@ from rota.domain.rotation.adoption import (
     wants_adoption,
 )
 from rota.domain.settings import Settings
+from rota.store.database import meter_of
 from rota.store.entities import lock_entity, save_entity
 from rota.store.outbox import add_events
 from rota.store.quotas import take_quota
@@ -55,5 +57,6 @@ async def _learn(
                 await add_events(connection, [event])
             else:
                 outcome = "limited"
+            meter_of(connection).count(ADOPTIONS, outcome)
             log.info("adoption", url=url, canonical=entity.canonical, result=outcome)
     await save_entity(connection, entity)

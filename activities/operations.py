@@ -12,6 +12,7 @@ from temporalio import activity
 
 from activities.failures import outage_as_failure
 from activities.probe.passes import step_pass
+from activities.revalidating import step_revalidation
 from activities.sitemaps.retiring import step_purge, step_removal
 from activities.sitemaps.walk import step_walk
 from activities.steps import StepContext
@@ -19,7 +20,7 @@ from rota.domain.errors import OutageError
 from rota.domain.messages import OperationProgress, OperationRef
 from rota.domain.operations import Operation, OperationKind, OperationState
 from rota.domain.probe.passes import Pass
-from rota.domain.settings import Settings
+from rota.domain.revalidation import Revalidation
 from rota.domain.sitemaps.progress import Walk
 from rota.domain.sitemaps.purge import Purge
 from rota.domain.text import one_line
@@ -27,6 +28,7 @@ from rota.domain.times import to_ms
 from rota.origin.client import OriginClient
 from rota.process.lifecycle import in_background
 from rota.store.database import Database
+from rota.store.live_settings import LiveSettings
 from rota.store.operations import OvertakenError, count_failure, end_operation, read_operation
 from rota.store.probe.passes import begin_due_canary, begin_due_sweep
 from rota.store.sitemaps.roots import Removal, walk_all
@@ -54,16 +56,17 @@ _RUNNERS = {
     OperationKind.WALK: _Runner(Walk.model_validate, step_walk),
     OperationKind.REMOVAL: _Runner(Removal.model_validate, step_removal),
     OperationKind.PURGE: _Runner(Purge.model_validate, step_purge, max_failures=25),
+    OperationKind.REVALIDATION: _Runner(Revalidation.model_validate, step_revalidation),
     OperationKind.SWEEP: _PASS_RUNNER,
     OperationKind.CANARY: _PASS_RUNNER,
 }
 
 
 class OperationActivities:
-    def __init__(self, database: Database, origin: OriginClient, settings: Settings) -> None:
+    def __init__(self, database: Database, origin: OriginClient, live: LiveSettings) -> None:
         self._database = database
         self._origin = origin
-        self._settings = settings
+        self._live = live
 
     @activity.defn
     async def take_steps(self, ref: OperationRef) -> OperationProgress:
@@ -97,12 +100,14 @@ class OperationActivities:
     @activity.defn
     async def begin_sweep(self) -> bool:
         with outage_as_failure():
-            return await begin_due_sweep(self._database, self._settings.change_probe, is_tick=True)
+            return await begin_due_sweep(
+                self._database, self._live.current.change_probe, is_tick=True
+            )
 
     @activity.defn
     async def begin_canary(self) -> bool:
         with outage_as_failure():
-            return await begin_due_canary(self._database, self._settings.change_probe)
+            return await begin_due_canary(self._database, self._live.current.change_probe)
 
     async def _read(self, ref: OperationRef) -> Operation | None:
         async with self._database.autocommit() as connection:
@@ -110,7 +115,7 @@ class OperationActivities:
 
     async def _step(self, operation: Operation) -> timedelta | None:
         runner = _RUNNERS[operation.kind]
-        context = StepContext(self._database, self._origin, self._settings, operation)
+        context = StepContext(self._database, self._origin, self._live.current, operation)
         try:
             return await runner.step(context, runner.read(operation.data))
         except OvertakenError:

@@ -7,26 +7,26 @@ from activities.settling import settle_url, summary_of
 from rota.domain.events import EventKind
 from rota.domain.keys import rotation_id
 from rota.domain.messages import NextStep, RotationStart
-from rota.domain.settings import Settings
 from rota.domain.text import storable
 from rota.domain.urls import BadUrlError, site_url
 from rota.store.database import Database
 from rota.store.jobs import offer_jobs
+from rota.store.live_settings import LiveSettings
 from rota.store.outbox import pending_ids
 from rota.store.requests import commit_asks, commit_changes
 from rota.store.states import read_state
 
 
 class RotationActivities:
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, live: LiveSettings) -> None:
         self._database = database
-        self._settings = settings
+        self._live = live
 
     @activity.defn
     async def offer(self, url: str) -> NextStep:
         """Make claimable each job of the URL whose wait is over."""
         with outage_as_failure():
-            return await offer_jobs(self._database, url, self._settings)
+            return await offer_jobs(self._database, url, self._live.current)
 
     @activity.defn
     async def settle(self, start: RotationStart) -> NextStep:
@@ -34,7 +34,7 @@ class RotationActivities:
         with outage_as_failure():
             if not await self._is_own_rotation(start.url):
                 return await self._forward(start)
-            return await settle_url(self._database, self._settings, start.url, start.requests)
+            return await settle_url(self._database, self._live.current, start.url, start.requests)
 
     async def _is_own_rotation(self, url: str) -> bool:
         """An outside tool may start a rotation under any id, and with any spelling of a URL."""
@@ -54,11 +54,11 @@ class RotationActivities:
             return NextStep(None, "ignored: the URL is not valid, too long or not in `domains`")
         for request in start.requests:
             commit = commit_changes if request.kind == EventKind.CHANGE else commit_asks
-            await commit(self._database, [url], summary_of(request), self._settings)
+            await commit(self._database, [url], summary_of(request), self._live.current)
         return NextStep(None, f"passed on to {rotation_id(url)}")
 
     def _canonical(self, url: str) -> str | None:
         try:
-            return site_url(url, self._settings)
+            return site_url(url, self._live.current)
         except BadUrlError:
             return None

@@ -12,6 +12,7 @@ from activities.probe.renders import record_renders
 from rota.domain.errors import OutageError
 from rota.domain.events import Decision, Event, EventKind
 from rota.domain.messages import NextStep, OutsideRequest
+from rota.domain.metrics.renders import measure_change_lag, measure_decision
 from rota.domain.records import TargetState, UrlState
 from rota.domain.rotation.admission import ensure_job
 from rota.domain.rotation.apply import apply_event
@@ -21,7 +22,7 @@ from rota.domain.rotation.waits import next_step, offer_due_jobs
 from rota.domain.serving.render_now import handback_of
 from rota.domain.settings import Settings
 from rota.domain.text import one_line
-from rota.store.database import Database
+from rota.store.database import Database, meter_of
 from rota.store.decisions import LoggedDecision, log_decisions, read_decisions
 from rota.store.locks import lock_urls
 from rota.store.outbox import add_events, pending_ids, take_pending
@@ -78,10 +79,13 @@ async def _settle(
         # without its rows being seen, nothing would ever wake the URL.
         events = await take_pending(connection, url, only_id)
         (before,), now = await load_locked_states(connection, [url])
-        state, logged = before, []
+        state, logged, has_stored = before, [], False
         handovers: list[Event] = []
         for event in events:
             decision = await _decide(connection, state, event, settings, now)
+            if event.result and event.kind is EventKind.RESULT:
+                measure_decision(meter_of(connection), state, event.result, decision, settings, now)
+                has_stored |= decision.outcome == ("rendered", "stored")
             state = decision.state
             handovers += decision.handovers
             logged.append(LoggedDecision(event.accepted_at, event.kind, decision.summary))
@@ -93,7 +97,9 @@ async def _settle(
             )
         state = offer_due_jobs(ensure_job(state, settings, now), settings, now)
         await save_states(connection, [(before, state)], _body_ids(events) - _body_ids(handovers))
-        await record_renders(connection, state, events, settings, now)
+        is_doubted = await record_renders(connection, state, events, settings, now)
+        if has_stored and not is_doubted:
+            measure_change_lag(meter_of(connection), before, state, settings, now)
         await add_events(connection, handovers)
         await log_decisions(connection, url, logged)
     step = next_step(state, now)
@@ -114,7 +120,8 @@ async def _decide(
     if is_new_verdict and not await take_discovery_place(connection, settings.serve):
         assert event.result is not None
         attempt = Attempt(state, state.jobs.get(event.result.job_id), event.result, settings, now)
-        return attempt.retire(f"{event.summary}: not indexable, and no room to remember it")
+        retired = attempt.retire(f"{event.summary}: not indexable, and no room to remember it")
+        return replace(retired, outcome=decision.outcome)
     return decision
 
 

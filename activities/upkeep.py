@@ -10,9 +10,11 @@ from activities.failures import outage_as_failure
 from activities.settling import settle_url
 from rota.domain.errors import OutageError
 from rota.domain.messages import Chore, ChoreProgress
+from rota.domain.metrics.catalogue import REPAIRS
 from rota.domain.settings import Settings
 from rota.store import collection, repairs
 from rota.store.database import Database
+from rota.store.live_settings import LiveSettings
 from rota.store.locks import MAX_URLS_LOCKED
 from rota.store.scans import Scan, move_cursor, read_page
 
@@ -59,9 +61,9 @@ _CHORES = {scan.chore: (scan, remedy) for scan, remedy in (_REPAIRS | _COLLECTIO
 
 
 class UpkeepActivities:
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, live: LiveSettings) -> None:
         self._database = database
-        self._settings = settings
+        self._live = live
 
     @activity.defn
     async def do_chore(self, chore: Chore) -> ChoreProgress:
@@ -71,11 +73,11 @@ class UpkeepActivities:
         try:
             with outage_as_failure():
                 for _ in range(PAGES_PER_ACTIVITY):
-                    page = await read_page(self._database, scan, self._settings)
+                    page = await read_page(self._database, scan, self._live.current)
                     for start in range(0, len(page.subjects), MAX_URLS_LOCKED):
                         activity.heartbeat(count)
                         batch = page.subjects[start : start + MAX_URLS_LOCKED]
-                        count += await remedy(self._database, scan, batch, self._settings)
+                        count += await remedy(self._database, scan, batch, self._live.current)
                     await move_cursor(self._database, scan, page)
                     activity.heartbeat(count)
                     if page.last_key is None:
@@ -84,6 +86,7 @@ class UpkeepActivities:
         finally:
             # Also after a failure, which keeps what was done so far out of the workflow's result.
             if count and is_repair:
+                self._database.meter.count(REPAIRS, amount=count)
                 log.warning("upkeep_repaired", chore=chore.value, count=count)
             elif count:
                 log.info("upkeep_collected", chore=chore.value, count=count)

@@ -6,7 +6,7 @@ from hmac import compare_digest
 from fastapi import HTTPException, Request
 from pydantic import SecretStr
 
-from api.services import services_of
+from rota.domain.settings.deployment import AuthSettings
 
 
 def matches_secret(given: bytes, secret: SecretStr | None) -> bool:
@@ -14,7 +14,7 @@ def matches_secret(given: bytes, secret: SecretStr | None) -> bool:
 
 
 async def require_admin(request: Request) -> None:
-    auth = (await services_of(request)).settings.auth
+    auth = _auth_of(request)
     if not matches_secret(_credentials(request, "bearer"), auth.admin_token):
         raise HTTPException(
             401,
@@ -24,7 +24,7 @@ async def require_admin(request: Request) -> None:
 
 
 async def require_fleet(request: Request) -> None:
-    auth = (await services_of(request)).settings.auth
+    auth = _auth_of(request)
     assert auth.fleet_password is not None
     expected = b64encode(f"{auth.fleet_user}:{auth.fleet_password.get_secret_value()}".encode())
     if not compare_digest(_credentials(request, "basic"), expected):
@@ -38,3 +38,8 @@ async def require_fleet(request: Request) -> None:
 def _credentials(request: Request, scheme: str) -> bytes:
     given_scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
     return credentials.strip().encode("latin-1") if given_scheme.lower() == scheme else b""
+
+
+def _auth_of(request: Request) -> AuthSettings:
+    auth: AuthSettings = request.app.state.services.settings.auth
+    return auth

@@ -1,19 +1,32 @@
 """The application on the control port. Every failure is answered as `{"error": "..."}`."""
 
-from importlib.metadata import version
-
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from api import health
-from api.admin import explain, invalidations, pause, probe, purge, requests, sitemaps, targets
+from api import health, openapi, prometheus
+from api.admin import (
+    config,
+    explain,
+    invalidations,
+    overview,
+    pages,
+    pause,
+    probe,
+    purge,
+    requests,
+    revalidation,
+    sitemaps,
+    targets,
+    traffic,
+)
 from api.bridge import claims, pausing, results
 from api.services import Services
 from rota.domain.errors import (
     BadInputError,
+    BusyError,
     ConflictError,
     NotFoundError,
     OutageError,
@@ -24,30 +37,23 @@ from rota.domain.validation import describe_problems
 
 RETRY_AFTER_S = 2
 
+_FLEET_ROUTES = (claims, results, pausing)
+_ADMIN_ROUTES = (
+    *(overview, targets, requests, revalidation, explain, pages, pause, invalidations),
+    *(sitemaps, purge, probe, traffic, config),
+)
+
 
 def control_app(services: Services) -> FastAPI:
-    # FastAPI's own documentation routes would be open to anyone.
-    app = FastAPI(title="Rota", version=version("rota"), openapi_url=None)
+    app = FastAPI(title="Rota", version=overview.VERSION, openapi_url=None)
     app.state.services = services
-    for routes in (
-        health,
-        claims,
-        results,
-        pausing,
-        targets,
-        requests,
-        explain,
-        pause,
-        invalidations,
-        sitemaps,
-        purge,
-        probe,
-    ):
+    for routes in (*_FLEET_ROUTES, *_ADMIN_ROUTES, health, prometheus, openapi):
         app.include_router(routes.router)
     for expected in (
         HTTPException,
         RequestValidationError,
         BadInputError,
+        BusyError,
         ConflictError,
         NotFoundError,
         OutageError,
@@ -69,8 +75,9 @@ async def _answer_failure(_request: Request, error: Exception) -> Response:
             return JSONResponse({"error": str(error)}, 404)
         case ConflictError():
             return JSONResponse({"error": str(error)}, 409)
-        case OutageError():
-            return JSONResponse({"error": str(error)}, 503, {"retry-after": str(RETRY_AFTER_S)})
+        case OutageError() | BusyError():
+            status = 429 if isinstance(error, BusyError) else 503
+            return JSONResponse({"error": str(error)}, status, {"retry-after": str(RETRY_AFTER_S)})
         case _:
             status = 413 if isinstance(error, TooLargeError) else 400
             return JSONResponse({"error": str(error)}, status)

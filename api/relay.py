@@ -9,6 +9,7 @@ import structlog
 
 from api.services import Services
 from rota.domain.errors import OutageError
+from rota.domain.metrics.catalogue import SIGNALS
 from rota.process.lifecycle import within
 from rota.store.notifications import Channel, Listener
 from rota.store.outbox import (
@@ -18,7 +19,7 @@ from rota.store.outbox import (
     postpone_delivery,
     reserve_deliveries,
 )
-from workflows.client import CALL_TIMEOUT, signal_rotation
+from workflows.client import CALL_TIMEOUT, has_timed_out, signal_name, signal_rotation
 
 # Small, so that a result never waits long behind a batch of admissions.
 BATCH_SIZE = 32
@@ -87,6 +88,7 @@ class Relay:
         return len(batch)
 
     async def _signal(self, delivery: Delivery) -> OutageError | None:
+        meter, name = self._services.database.meter, signal_name(delivery.kind)
         try:
             await signal_rotation(
                 self._services.temporal,
@@ -97,5 +99,7 @@ class Relay:
                 delivery.summary,
             )
         except OutageError as error:
+            meter.count(SIGNALS, name, "timed_out" if has_timed_out(error) else "failed")
             return error
+        meter.count(SIGNALS, name, "ok")
         return None

@@ -1,10 +1,13 @@
 """Reads a request's body, within a limit and only after its credentials were checked."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from typing import Any
 
 from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
+
+from rota.domain.errors import OutageError
 
 
 class BoundedRequest(Request):
@@ -28,7 +31,9 @@ class BoundedRequest(Request):
 
 
 def guarded_route(
-    authenticate: Callable[[Request], Awaitable[None]], max_body_bytes: int
+    authenticate: Callable[[Request], Awaitable[None]],
+    max_body_bytes: int,
+    read_limit_s: float | None = None,
 ) -> type[APIRoute]:
     """A route class, because FastAPI reads and parses a body before it runs any dependency."""
 
@@ -38,7 +43,11 @@ def guarded_route(
 
             async def guarded(request: Request) -> Response:
                 await authenticate(request)
-                return await handle(BoundedRequest(request, max_body_bytes))
+                try:
+                    async with asyncio.timeout(read_limit_s if request.method == "GET" else None):
+                        return await handle(BoundedRequest(request, max_body_bytes))
+                except TimeoutError:
+                    raise OutageError(f"the read took over {read_limit_s}s; try again") from None
 
             return guarded
 

@@ -10,11 +10,11 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from api.bridge.announcer import Announcer
-from api.bridge.intake import Intake
 from api.bridge.waiting_room import WaitingRoom
 from api.control import control_app
 from api.crawler.app import CrawlerApp
 from api.crawler.page_cache import PageCache
+from api.monitor import STATEMENT_TIMEOUT_S, Monitor
 from api.relay import Relay
 from api.services import Services
 from rota.domain.errors import OutageError
@@ -24,6 +24,8 @@ from rota.process.config import require
 from rota.process.lifecycle import run_together
 from rota.process.ports import listen
 from rota.store.database import Database
+from rota.store.live_settings import LiveSettings
+from rota.store.metrics.flusher import Flusher
 from rota.store.notifications import Listener
 from rota.store.schema import check_schema
 from rota.store.serving import PageReader
@@ -70,21 +72,32 @@ async def run_api(settings: Settings, *, shares_ports: bool = False) -> None:
         async with (
             Database(settings.database) as database,
             PageReader(database, settings.database.pool_size) as reader,
-            OriginClient(settings) as origin,
+            Database(settings.database, STATEMENT_TIMEOUT_S, database.meter) as patient_database,
+            OriginClient(settings, database.meter) as origin,
         ):
             temporal, listener = await connect(settings.temporal, lazy=True), Listener(database)
-            cache = PageCache(reader, listener, settings)
-            crawler = CrawlerApp(settings, database, cache, origin)
-            services = Services(
-                settings, database, temporal, WaitingRoom(listener), Intake(), cache
-            )
-            relay = Relay(services, listener)
-            announcers = [Announcer(settings, database, listener)] if settings.mqtt.url else []
+            live = LiveSettings(settings)
             try:
                 await check_schema(database)
+                await live.start(database)
             except OutageError as error:
                 # Stay up: crawlers get the origin until the database is back.
                 log.warning("database_unready", cause=str(error))
+            cache = PageCache(reader, listener, live.current)
+            live.subscribe(cache.configure)
+            crawler = CrawlerApp(live, database, cache, origin)
+            services = Services(
+                live,
+                database,
+                temporal,
+                WaitingRoom(listener),
+                cache,
+                crawler.metering,
+                Flusher(database, "api"),
+                Monitor(patient_database, live),
+            )
+            relay = Relay(services, listener)
+            announcers = [Announcer(live.current, database, listener)] if settings.mqtt.url else []
             log.info(
                 "api_started", control_port=server.control_port, crawler_port=server.crawler_port
             )
@@ -92,6 +105,10 @@ async def run_api(settings: Settings, *, shares_ports: bool = False) -> None:
                 _serve(control_app(services), control_socket),
                 _serve(crawler, crawler_socket, proxy_headers=False),
                 crawler.aftermath.run(),
+                crawler.metering.run(),
+                live.run(database, listener),
+                services.flusher.run(),
+                services.monitor.run(),
                 listener.run(),
                 relay.run(),
                 services.waiting_room.stay_open(),

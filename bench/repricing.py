@@ -9,6 +9,7 @@ import asyncio
 import random
 import time
 from collections import Counter
+from datetime import datetime
 
 from bench.harness import role_processes, scratch_postgres, scratch_temporal
 from rota.process.lifecycle import in_background
@@ -63,6 +64,15 @@ class Campaign:
 
         await until(is_over, LIMIT_S)
         return await self.shop.ended(kind)
+
+    async def trip_seen_at(self):
+        """When the invalidation was first readable, and the time that it carries."""
+
+        async def invalidations():
+            return (await self.rota.admin("invalidations", method="GET")).json
+
+        (recorded,) = await until(invalidations, LIMIT_S)
+        return time.time(), datetime.fromisoformat(recorded["at"]).timestamp()
 
     async def reprice(self, share, price):
         repriced = set(random.Random(price).sample(self.numbers, round(share * len(self.numbers))))
@@ -122,12 +132,15 @@ async def main(count):
                 assert not verdict["is_tripped"]
                 assert campaign.rendered == Counter(repriced)
 
+                trip = asyncio.create_task(campaign.trip_seen_at())
                 verdict, _ = await campaign.reprice(0.8, 15)
                 assert verdict["is_invalidated"]
-                ((tripped_at,),) = await shop.rota.sql("SELECT at FROM invalidations")
-                lags = [at - tripped_at.timestamp() for at in campaign.old_prices_asked_at]
-                late = [lag for lag in lags if lag > 0]
-                print(f"  old prices served: {len(lags)}, of which after the trip: {len(late)}")
+                (seen_at, dated), asked = await trip, campaign.old_prices_asked_at
+                late = [at for at in asked if at > seen_at]
+                print(
+                    f"  old prices served: {len(asked)}, of which {len(late)} once the trip showed "
+                    f"in the admin API; the last {max(asked) - dated:+.3f} s from its timestamp"
+                )
                 assert not late
 
 

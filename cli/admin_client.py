@@ -1,13 +1,15 @@
 """Calls the admin API of a running Rota."""
 
+import getpass
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any, Self
 from urllib.error import HTTPError
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 from urllib.request import ProxyHandler, Request, build_opener
 
 from cli.stack.data_folder import DataFolder
@@ -41,18 +43,39 @@ class AdminClient:
     def call(
         self, method: str, route: str, body: object = None, query: dict[str, str] | None = None
     ) -> Any:
+        try:
+            return json.loads(self.fetch(method, route, body, query) or "null")
+        except ValueError:
+            raise RotaError(
+                f"{self.url} sent no JSON; check that it is Rota's control port"
+            ) from None
+
+    def each(self, route: str, **query: str) -> Iterator[Any]:
+        """The items of a paged list."""
+        cursor = ""
+        while cursor is not None:
+            page = self.call("GET", route, query={**query, "cursor": cursor, "limit": "500"})
+            yield from page["items"]
+            cursor = page["next_cursor"]
+
+    def fetch(
+        self, method: str, route: str, body: object = None, query: dict[str, str] | None = None
+    ) -> bytes:
         request = Request(
             f"{self.url}/admin/{route}"
             + (f"?{urlencode(query, errors='replace')}" if query else ""),
             data=None if body is None else json.dumps(body).encode(),
-            headers={"content-type": "application/json"},
+            headers={
+                "content-type": "application/json",
+                "x-rota-author": quote(_user(), errors="replace"),
+            },
             method=method,
         )
         request.add_unredirected_header("authorization", f"Bearer {self.token}")
         try:
             # The standard library's client starts much faster than aiohttp.
             with build_opener(ProxyHandler({})).open(request, timeout=TIMEOUT_S) as response:
-                return json.loads(response.read() or "null")
+                return bytes(response.read())
         except HTTPError as error:
             raise self._refusal(error) from None
         except (OSError, HTTPException, ValueError) as error:
@@ -63,9 +86,16 @@ class AdminClient:
             ) from None
 
     def _refusal(self, error: HTTPError) -> RotaError:
-        with error, suppress(ValueError, KeyError, TypeError):
+        with error, suppress(ValueError, KeyError, AttributeError):
             answer = json.load(error)
-            if "rejected" in answer:
+            if isinstance(answer.get("rejected"), list):
                 return UrlsRejectedError(answer["rejected"])
             return RotaError(one_line(answer["error"], 1000))
         return RotaError(f"{self.url} answered {error.code}; check that it is Rota's control port")
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run under an id that has no name.
+        return "the command line"

@@ -3,6 +3,7 @@ from contextlib import AsyncExitStack
 import pytest
 from hypothesis import settings as hypothesis_settings
 
+from rota.store.metrics import flusher
 from tests.support.commands import Shell
 from tests.support.deployment import Deployment, deployment_settings
 from tests.support.ports import new_port
@@ -70,3 +71,8 @@ async def shell(tmp_path):
 async def bridge(start_rota):
     """The api alone, so that nothing moves unless the test moves it."""
     return await start_rota(["api"], temporal={"address": f"127.0.0.1:{new_port()}"})
+
+
+@pytest.fixture(autouse=True)
+def quick_flushes(monkeypatch):
+    monkeypatch.setattr(flusher, "FLUSH_INTERVAL_S", 0.5)

@@ -68,12 +68,21 @@ async def signal_rotation(
             {"url": url},
             id=rotation_id(url),
             task_queue=task_queue,
-            start_signal=_SIGNAL_NAMES.get(kind, "wake"),
+            start_signal=signal_name(kind),
             start_signal_args=[{EVENT_ID_FIELD: event_id, "summary": summary}],
             rpc_timeout=CALL_TIMEOUT,
         )
     except (RuntimeError, RPCError) as error:
         raise _outage(client.service_client.config.target_host, error) from error
+
+
+def signal_name(kind: EventKind) -> str:
+    return _SIGNAL_NAMES.get(kind, "wake")
+
+
+def has_timed_out(outage: OutageError) -> bool:
+    late = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED)
+    return isinstance(outage.__cause__, RPCError) and outage.__cause__.status in late
 
 
 def workflow_link(settings: TemporalSettings, workflow_id: str) -> str | None:

@@ -95,6 +95,13 @@ class Purge(_Paged):
 
 
 @workflow.defn
+class BulkRevalidation(_Paged):
+    @workflow.run
+    async def run(self, ref: OperationRef) -> str:
+        return await self._drive(ref)
+
+
+@workflow.defn
 class ProbeSweep(_Paged):
     @workflow.run
     async def run(self, ref: OperationRef) -> str:
@@ -112,6 +119,7 @@ OPERATION_WORKFLOWS: dict[OperationKind, type] = {
     OperationKind.WALK: SitemapWalk,
     OperationKind.REMOVAL: SitemapRemoval,
     OperationKind.PURGE: Purge,
+    OperationKind.REVALIDATION: BulkRevalidation,
     OperationKind.SWEEP: ProbeSweep,
     OperationKind.CANARY: ProbeCanary,
 }

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
@@ -34,6 +33,8 @@ from rota.domain.settings import Settings
 from rota.domain.settings.probe import ProbeSettings
 from rota.domain.text import one_line
 from rota.domain.times import EPOCH, format_duration
+from rota.process.lifecycle import within
+from rota.store.live_settings import LiveSettings
 from workflows.client import CALL_TIMEOUT
 
 MAX_CHECK_INTERVAL = timedelta(seconds=30)
@@ -128,13 +129,19 @@ def schedule_id(name: str, task_queue: str) -> str:
     return f"{name}:{task_queue}"
 
 
-async def keep_schedules(client: Client, task_queue: str, wanted: Sequence[WantedSchedule]) -> None:
+async def keep_schedules(client: Client, task_queue: str, live: LiveSettings) -> None:
     """Runs until it is cancelled. Every worker may run it."""
-    pause = min([MAX_CHECK_INTERVAL, *(schedule.interval for schedule in wanted)])
+    has_changed = asyncio.Event()
+    live.subscribe(lambda _: has_changed.set())
     failing: set[str] = set()
-    unwanted = set(_OPTIONAL) - {schedule.name for schedule in wanted}
+    deleted: set[str] = set()
     while True:
-        unwanted = {name for name in unwanted if not await _delete(client, task_queue, name)}
+        has_changed.clear()
+        wanted = wanted_schedules(live.current)
+        unwanted = set(_OPTIONAL) - {schedule.name for schedule in wanted}
+        deleted = {
+            name for name in unwanted if name in deleted or await _delete(client, task_queue, name)
+        }
         for schedule in wanted:
             try:
                 await _ensure(client, task_queue, schedule)
@@ -143,7 +150,9 @@ async def keep_schedules(client: Client, task_queue: str, wanted: Sequence[Wante
                 if schedule.name not in failing:
                     log.warning("schedule_not_kept", name=schedule.name, cause=one_line(str(error)))
                 failing.add(schedule.name)
-        await asyncio.sleep(pause.total_seconds())
+        pause = min([MAX_CHECK_INTERVAL, *(schedule.interval for schedule in wanted)])
+        with suppress(TimeoutError):
+            await within(has_changed.wait(), pause.total_seconds())
 
 
 async def _delete(client: Client, task_queue: str, name: str) -> bool:

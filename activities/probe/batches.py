@@ -11,6 +11,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from activities.probe.acting import act
 from activities.steps import StepContext
 from rota.domain.errors import OutageError
+from rota.domain.metrics.catalogue import PROBE_DETECTION_LAG_SECONDS
+from rota.domain.metrics.meter import Meter
 from rota.domain.operations import OperationKind
 from rota.domain.probe.judging import Finding, Outcome, Withheld, judge, with_baseline
 from rota.domain.probe.passes import MAX_FAILED_ACTIONS, FailedAction, Pass
@@ -20,10 +22,11 @@ from rota.domain.probe.signatures import Observation
 from rota.domain.serving.invalidation import scopes_over
 from rota.domain.text import one_line
 from rota.domain.urls import locate
-from rota.store.database import plan_afresh, read_clock
+from rota.store.database import meter_of, plan_afresh, read_clock
 from rota.store.invalidations import invalidation_times
 from rota.store.probe.guards import read_guards, witness
 from rota.store.probe.states import (
+    call_off_healing,
     lock_probe_states,
     mark_observed,
     read_pages,
@@ -76,8 +79,8 @@ class Batch:
     async def save(self, connection: AsyncConnection) -> None:
         probe_settings = self._settings.change_probe
         now = await read_clock(connection)
-        if self._is_sweep and any(one.finding.outcome is Outcome.CHANGED for one in self._judged):
-            self._pass.worst_lags = self._pass.lags(self._context.operation.started_at, now)
+        if self._is_sweep:
+            self._measure_lags(meter_of(connection), now)
         if not self._pass.writes_baselines(probe_settings):
             return
         await self._save_states(connection, now)
@@ -90,6 +93,15 @@ class Batch:
             for key, field in zip(rule.guard_keys, rule.page_check.fields, strict=True):
                 if key in disarmed:
                     log.warning("probe_field_disarmed", rule=rule.label, fact=field.fact)
+
+    def _measure_lags(self, meter: Meter, now: datetime) -> None:
+        lags = self._pass.lags(self._context.operation.started_at, now)
+        for one in self._judged:
+            if one.finding.outcome is Outcome.CHANGED:
+                self._pass.worst_lags = lags  # They only grow during a pass.
+                for bound, lag in (("pass", lags.this_pass), ("previous_pass", lags.previous_pass)):
+                    if lag is not None:
+                        meter.observe(PROBE_DETECTION_LAG_SECONDS, lag, one.probe.rule.label, bound)
 
     def _count_failure(self, probe: Probe, observation: Observation) -> None:
         self._pass.count(probe.rule.label, Outcome.FAILED)
@@ -178,6 +190,8 @@ class Batch:
                 )
             saved.append(state)
         await save_probe_states(connection, saved)
+        verified = [state.url for state in saved if writes[state.url].finding.verifies]
+        await call_off_healing(connection, verified)
 
     def _moves_baseline(self, finding: Finding) -> bool:
         """A live action writes its own. If it failed, the change must stay there to be found."""

@@ -8,6 +8,7 @@ import structlog
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.events import AcceptedResult, Event
+from rota.domain.metrics.catalogue import PROBE_RENDER_CHECKS
 from rota.domain.probe.records import ProbeState, page_record
 from rota.domain.probe.render_check import RenderCheck, begin_check, disagrees_with_baseline
 from rota.domain.probe.requests import rule_for
@@ -16,8 +17,8 @@ from rota.domain.serving.invalidation import scopes_over
 from rota.domain.settings import Settings
 from rota.domain.settings.probe_rules import ProbeRule
 from rota.domain.urls import locate
+from rota.store.database import meter_of
 from rota.store.invalidations import latest_invalidation
-from rota.store.probe.memory import tally
 from rota.store.probe.reprobes import Reprobe, count_reprobes, queue_reprobe
 from rota.store.probe.states import read_probe_states, save_probe_states
 
@@ -30,18 +31,24 @@ async def record_renders(
     events: Sequence[Event],
     settings: Settings,
     now: datetime,
-) -> None:
-    """Call it with the state saved. A fault here is logged and undone; it never costs a render."""
+) -> bool:
+    """Call it with the state saved. Returns whether a re-probe is to check the render.
+
+    A fault here is logged and undone. It never costs a render.
+    """
     if not (state.target and (rule := rule_for(state.url, settings.change_probe.working_rules))):
-        return
-    bodies = {page.body_id for page in state.pages.values()}
+        return False
+    bodies, is_doubted = {page.body_id for page in state.pages.values()}, False
     for result in (event.result for event in events if event.result):
         if bodies.intersection(result.body_ids):
             try:
                 async with connection.begin_nested():
-                    await _record(connection, state.url, rule, result, bodies, settings, now)
+                    is_doubted = await _record(
+                        connection, state.url, rule, result, bodies, settings, now
+                    )
             except Exception:
                 log.exception("page_record_failed", url=state.url)
+    return is_doubted
 
 
 async def _record(
@@ -52,20 +59,21 @@ async def _record(
     bodies: set[int],
     settings: Settings,
     now: datetime,
-) -> None:
+) -> bool:
     known = (await read_probe_states(connection, [url]))[url]
     if known.record_at and known.record_at > result.rendered_at:
-        return
-    stored = [variant for variant in result.variants if variant.body_id in bodies]
+        return False
+    outcome, stored = None, [variant for variant in result.variants if variant.body_id in bodies]
     record = page_record(stored, settings.urls.default_devices)
     known = replace(known, record=record, record_at=result.rendered_at)
     if settings.change_probe.render_check and disagrees_with_baseline(rule, known):
         outcome = await _begin_check(connection, known, settings, now)
-        await tally(connection, "render_checks", outcome)
+        meter_of(connection).count(PROBE_RENDER_CHECKS, outcome)
         if outcome is RenderCheck.RECHECKED:
             await queue_reprobe(connection, Reprobe(url, result.rendered_at, now))
             known = replace(known, is_reprobed=True)
     await save_probe_states(connection, [known])
+    return outcome is RenderCheck.RECHECKED
 
 
 async def _begin_check(

@@ -10,17 +10,17 @@ import structlog
 from activities.probe.acting import act
 from activities.probe.sending import MAX_WAIT_S, Sender, probing_turn
 from rota.domain.errors import OutageError
+from rota.domain.metrics.catalogue import PROBE_RENDER_CHECKS
 from rota.domain.probe.judging import with_baseline
 from rota.domain.probe.pacing import Rank
 from rota.domain.probe.render_check import MAX_WAIT, MAX_WAITING, RenderCheck, end_check
 from rota.domain.probe.requests import Probe, rule_for
-from rota.domain.settings import Settings
 from rota.origin.client import OriginClient
 from rota.process.lifecycle import within
-from rota.store.database import Database, read_clock
+from rota.store.database import Database, meter_of, read_clock
+from rota.store.live_settings import LiveSettings
 from rota.store.locks import lock_urls
 from rota.store.notifications import Channel, Listener
-from rota.store.probe.memory import tally
 from rota.store.probe.reprobes import Reprobe, oldest_reprobes, take_reprobe
 from rota.store.probe.states import lock_probe_states, save_probe_states
 
@@ -33,11 +33,11 @@ class Reprober:
     """Every worker runs one. It is no workflow: a re-probe is worthless after a minute anyway."""
 
     def __init__(
-        self, database: Database, origin: OriginClient, settings: Settings, listener: Listener
+        self, database: Database, origin: OriginClient, live: LiveSettings, listener: Listener
     ) -> None:
         self._database = database
         self._origin = origin
-        self._settings = settings
+        self._live = live
         self._woken = asyncio.Event()
         listener.subscribe(Channel.REPROBES, lambda _: self._woken.set())
 
@@ -54,7 +54,7 @@ class Reprober:
         """Whether any were waiting."""
         if not await self._waiting(sheds=True):
             return False
-        probe = self._settings.change_probe
+        probe = self._live.current.change_probe
         async with probing_turn(self._database, self._origin, probe, Rank.REPROBE) as sender:
             if isinstance(sender, Sender):
                 # Read again, and end them within the turn, so that no other worker sends one twice.
@@ -68,7 +68,7 @@ class Reprober:
 
     async def _waiting(self, *, sheds: bool) -> list[tuple[Reprobe, Probe]]:
         """Sheds those that have waited too long, or that the settings no longer call for."""
-        probe, waiting = self._settings.change_probe, []
+        probe, waiting = self._live.current.change_probe, []
         async with self._database.autocommit() as connection:
             reprobes = await oldest_reprobes(connection, MAX_WAITING)
             now = await read_clock(connection)
@@ -87,7 +87,7 @@ class Reprober:
             if await take_reprobe(connection, reprobe):
                 unchecked = [replace(state, is_reprobed=False) for state in states.values()]
                 await save_probe_states(connection, unchecked)
-                await tally(connection, "render_checks", outcome)
+                meter_of(connection).count(PROBE_RENDER_CHECKS, outcome)
 
     async def _end(
         self, reprobe: Reprobe, probe: Probe, signature: str | None, observed_at: datetime
@@ -101,14 +101,19 @@ class Reprober:
                 outcome = end_check(probe.rule, signature, state, reprobe.record_at)
                 if signature and outcome is RenderCheck.CONFIRMED:
                     await act(
-                        connection, probe, signature, observed_at, self._settings, is_reprobe=True
+                        connection,
+                        probe,
+                        signature,
+                        observed_at,
+                        self._live.current,
+                        is_reprobe=True,
                     )
                 elif signature and outcome is RenderCheck.CLEARED:
                     moved = with_baseline(
                         state, probe.rule, signature, await read_clock(connection)
                     )
                     await save_probe_states(connection, [moved])
-                await tally(connection, "render_checks", outcome)
+                meter_of(connection).count(PROBE_RENDER_CHECKS, outcome)
         except OutageError:
             raise
         except Exception:

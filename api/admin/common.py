@@ -3,20 +3,22 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Generic, Self, TypeVar
+from urllib.parse import unquote
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
 from api.auth import require_admin
 from api.request_bodies import guarded_route
 from rota.domain.errors import UrlsRejectedError
 from rota.domain.settings import Settings
-from rota.domain.text import storable
+from rota.domain.text import one_line, storable
 from rota.domain.times import format_instant
 from rota.domain.urls import BadUrlError, Location, locate
 
-AUTHOR = "the admin API"
+AUTHOR_HEADER = "x-rota-author"
+READ_LIMIT_S = 3
 MAX_URLS_PER_REQUEST = 10_000
 MAX_BODY_BYTES = 32 * 1024 * 1024
 
@@ -25,6 +27,8 @@ Instant = Annotated[
     PlainSerializer(format_instant, when_used="json"),
     WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
+Item = TypeVar("Item")
+Limit = Annotated[int, Query(ge=1, le=500)]
 UrlList = Annotated[list[str], Field(max_length=MAX_URLS_PER_REQUEST)]
 
 
@@ -41,9 +45,39 @@ class Rejection(BaseModel):
     reason: str
 
 
-def admin_router() -> APIRouter:
+class Failure(BaseModel):
+    error: str
+    rejected: list[Rejection] | None = None
+
+
+class Paged(BaseModel, Generic[Item]):
+    items: list[Item]
+    next_cursor: str | None
+    """Send it as `cursor` for the next page. Null on the last."""
+
+    @classmethod
+    def of(cls, items: list[Item], limit: int, cursor_of: Callable[[Item], str]) -> Self:
+        """`items` may hold more than `limit`, which shows that there is a next page."""
+        has_more = len(items) > limit
+        return cls(
+            items=items[:limit], next_cursor=cursor_of(items[limit - 1]) if has_more else None
+        )
+
+
+async def _author_of(request: Request) -> str:
+    """Whoever holds the token is trusted to say who they are."""
+    return one_line(unquote(request.headers.get(AUTHOR_HEADER, "")), 80) or "the admin API"
+
+
+Author = Annotated[str, Depends(_author_of)]
+
+
+def admin_router(prefix: str = "/admin") -> APIRouter:
     return APIRouter(
-        prefix="/admin", route_class=guarded_route(require_admin, MAX_BODY_BYTES), tags=["admin"]
+        prefix=prefix,
+        route_class=guarded_route(require_admin, MAX_BODY_BYTES, READ_LIMIT_S),
+        tags=["admin"],
+        responses={status: {"model": Failure} for status in (400, 401, 404, 409, 413, 429, 503)},
     )
 
 

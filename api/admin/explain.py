@@ -10,11 +10,11 @@ from pydantic import BaseModel, ConfigDict
 from api.admin.common import Instant, OneUrl, admin_router, locate_or_refuse
 from api.services import UsesServices
 from rota.domain.events import EventKind
-from rota.domain.freshness import ServeStatus, serve_status
-from rota.domain.keys import rotation_id
+from rota.domain.freshness import ServeStatus, cause_of, serve_status
+from rota.domain.keys import cache_key, rotation_id
 from rota.domain.probe.records import ProbeState
 from rota.domain.probe.requests import rule_for
-from rota.domain.records import Job, Phase, StrikeKind, TargetState
+from rota.domain.records import Job, Page, Phase, StrikeKind, TargetState
 from rota.domain.rotation.leases import misses_so_far
 from rota.domain.routes import RouteClass, route_name
 from rota.domain.serving.invalidation import scopes_over
@@ -81,7 +81,10 @@ class ParkedView(_FromRecord):
 class PageView(BaseModel):
     device: str
     status: int
+    cache_key: str
     serve_status: ServeStatus
+    cause: str
+    age_seconds: float
     rendered_at: Instant
     expires_at: Instant
 
@@ -121,6 +124,7 @@ class Explanation(BaseModel):
     route: str
     route_class: RouteClass
     refusal: str | None
+    kept_query: str
     target: TargetView | None
     phase: Phase | None
     due_at: Instant | None
@@ -146,6 +150,21 @@ async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
         probed = (await read_probe_states(connection, [location.url]))[location.url]
     rule = rule_for(location.url, settings.change_probe.working_rules)
     verification = (probed.verified_at, probed.verified_record_at)
+
+    def page_view(page: Page) -> PageView:
+        known = (page, state.last_change_at, invalidated_at, now, settings)
+        status = serve_status(*known, verification)
+        return PageView(
+            device=page.device,
+            status=page.status,
+            cache_key=cache_key(page.url, page.device),
+            serve_status=status,
+            cause=cause_of(status, page, state.last_change_at, invalidated_at),
+            age_seconds=(now - page.rendered_at).total_seconds(),
+            rendered_at=page.rendered_at,
+            expires_at=page.expires_at,
+        )
+
     return Explanation(
         url=state.url,
         workflow_id=rotation_id(state.url),
@@ -153,6 +172,7 @@ async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
         route=route_name(location.route),
         route_class=location.route_class,
         refusal=location.refusal,
+        kept_query=location.kept_query,
         target=TargetView.model_validate(state.target) if state.target else None,
         phase=state.job.phase(now) if state.job else None,
         due_at=state.job.due_at if state.job else None,
@@ -160,18 +180,7 @@ async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
         device_jobs=[JobView.of(job, now) for job in state.jobs.values() if job.device],
         parked=[ParkedView.model_validate(event) for event in parked],
         last_change_at=state.last_change_at,
-        pages=[
-            PageView(
-                device=device,
-                status=page.status,
-                serve_status=serve_status(
-                    page, state.last_change_at, invalidated_at, now, settings, verification
-                ),
-                rendered_at=page.rendered_at,
-                expires_at=page.expires_at,
-            )
-            for device, page in sorted(state.pages.items())
-        ],
+        pages=[page_view(page) for _, page in sorted(state.pages.items())],
         probe=ProbeView.of(rule, probed) if rule else None,
         history=[DecisionView.model_validate(decision) for decision in history],
     )

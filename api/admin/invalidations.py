@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, StringConstraints
 
-from api.admin.common import AUTHOR, AdminRequest, Instant, admin_router
+from api.admin.common import AdminRequest, Author, Instant, admin_router
 from api.services import UsesServices
 from rota.domain.errors import BadInputError, ConflictError, NotFoundError
 from rota.domain.serving.invalidation import ALL_PAGES, known_scopes
@@ -25,7 +25,7 @@ router = admin_router()
 class NewInvalidation(AdminRequest):
     scope: str = ALL_PAGES
     reason: Line
-    author: Line = AUTHOR
+    author: Line | None = None
     dry_run: bool = False
 
 
@@ -41,11 +41,16 @@ class InvalidationView(BaseModel):
 @router.get("/invalidations")
 async def invalidations(services: UsesServices) -> list[InvalidationView]:
     async with services.database.autocommit() as connection:
-        return [_view(one, services.settings) for one in await list_invalidations(connection)]
+        return [
+            invalidation_view(one, services.settings)
+            for one in await list_invalidations(connection)
+        ]
 
 
 @router.post("/invalidations")
-async def invalidate(new: NewInvalidation, services: UsesServices) -> InvalidationView:
+async def invalidate(
+    new: NewInvalidation, services: UsesServices, author: Author
+) -> InvalidationView:
     """No page of the scope that was rendered up to the epoch is served. `dry_run` previews."""
     settings = services.settings
     if new.scope not in known_scopes(settings):
@@ -54,11 +59,15 @@ async def invalidate(new: NewInvalidation, services: UsesServices) -> Invalidati
         raise ConflictError("invalidation.enabled is off")
     async with services.database.transaction() as connection:
         recorded = await record_invalidation(
-            connection, new.scope, one_line(new.author), one_line(new.reason), dry_run=new.dry_run
+            connection,
+            new.scope,
+            one_line(new.author or author),
+            one_line(new.reason),
+            dry_run=new.dry_run,
         )
     if not new.dry_run:
         services.page_cache.clear()
-    return _view(recorded, settings)
+    return invalidation_view(recorded, settings)
 
 
 @router.delete("/invalidations", status_code=204)
@@ -69,7 +78,7 @@ async def clear(scope: str, services: UsesServices) -> None:
     services.page_cache.clear()
 
 
-def _view(recorded: Invalidation, settings: Settings) -> InvalidationView:
+def invalidation_view(recorded: Invalidation, settings: Settings) -> InvalidationView:
     is_orphan = recorded.scope not in known_scopes(settings)
     return InvalidationView(
         scope=recorded.scope,

@@ -6,10 +6,12 @@ from typing import Literal
 from pydantic import BaseModel
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from api.admin.common import AUTHOR, AdminRequest, Instant, admin_router
+from api.admin.common import AdminRequest, Author, Instant, admin_router
 from api.admin.operations import OperationView, Started, operation_fields, started
 from api.services import UsesServices
 from rota.domain.errors import ConflictError
+from rota.domain.metrics.catalogue import PROBE_ANCHORS, PROBE_RENDER_CHECKS, Metric
+from rota.domain.metrics.meter import Sample
 from rota.domain.operations import Operation, OperationKind, OperationState
 from rota.domain.probe.clock import next_anchor, next_canary
 from rota.domain.probe.guard import Guard
@@ -19,9 +21,10 @@ from rota.domain.settings.probe import ProbeSettings
 from rota.domain.settings.probe_rules import ProbeRule
 from rota.domain.times import EPOCH
 from rota.store.database import read_clock
+from rota.store.metrics.rollups import read_totals
 from rota.store.operations import end_operation, read_operation
 from rota.store.probe.guards import read_guards
-from rota.store.probe.memory import read_ended_pass, read_tallies
+from rota.store.probe.memory import read_ended_pass
 from rota.store.probe.passes import begin_pass
 
 PassKind = Literal["sweep", "canary"]
@@ -73,12 +76,12 @@ class ProbeStatus(BaseModel):
 
 
 @router.post("/probe", status_code=202)
-async def start_pass(asked: NewPass, services: UsesServices) -> Started:
+async def start_pass(asked: NewPass, services: UsesServices, author: Author) -> Started:
     """A dry pass only counts. On a live system it writes no baseline either."""
     probe, kind = services.settings.change_probe, OperationKind(asked.kind)
     if not probe.working_rules:
         raise ConflictError("the probe has no rule that works; add one to change_probe.rules")
-    if not await begin_pass(services.database, kind, Pass(dry_run=asked.dry_run), AUTHOR, probe):
+    if not await begin_pass(services.database, kind, Pass(dry_run=asked.dry_run), author, probe):
         raise ConflictError(f"a {kind} is running; wait for it, or cancel it")
     return started(kind, "", services.settings)
 
@@ -95,6 +98,7 @@ async def probe_status(services: UsesServices) -> ProbeStatus:
     settings, probe = services.settings, services.settings.change_probe
     async with services.database.snapshot() as connection:
         now, guards = await read_clock(connection), await read_guards(connection)
+        totals = await read_totals(connection, [PROBE_ANCHORS, PROBE_RENDER_CHECKS])
         return ProbeStatus(
             mode=probe.mode,
             dry_run=probe.dry_run,
@@ -104,9 +108,13 @@ async def probe_status(services: UsesServices) -> ProbeStatus:
             canary=await _passes(
                 connection, OperationKind.CANARY, next_canary(probe, now), settings
             ),
-            anchors=await read_tallies(connection, "anchors"),
-            render_checks=await read_tallies(connection, "render_checks"),
+            anchors=_outcomes(totals, PROBE_ANCHORS),
+            render_checks=_outcomes(totals, PROBE_RENDER_CHECKS),
         )
+
+
+def _outcomes(totals: list[Sample], metric: Metric) -> dict[str, int]:
+    return {one.labels[0]: round(one.value) for one in totals if one.name == metric.name}
 
 
 def _next_sweep(probe: ProbeSettings, now: datetime) -> datetime | None:

@@ -2,7 +2,7 @@
 
 from pydantic import ConfigDict
 
-from api.admin.common import AUTHOR, admin_router
+from api.admin.common import Author, admin_router
 from api.admin.operations import OperationView, Started, operation_fields, started
 from api.services import UsesServices
 from rota.domain.errors import ConflictError, NotFoundError
@@ -18,11 +18,11 @@ class PurgeView(Purge, OperationView):
 
 
 @router.post("/purge", status_code=202)
-async def start_purge(asked: PurgeRequest, services: UsesServices) -> Started:
+async def start_purge(asked: PurgeRequest, services: UsesServices, author: Author) -> Started:
     """Only counts, unless `dry_run` is false."""
     purge = plan_purge(asked, services.settings)
     async with services.database.transaction() as connection:
-        if not await begin_operation(connection, OperationKind.PURGE, "", purge, AUTHOR):
+        if not await begin_operation(connection, OperationKind.PURGE, "", purge, author):
             raise ConflictError("a purge is running; wait for it, or cancel it")
     return started(OperationKind.PURGE, "", services.settings)
 

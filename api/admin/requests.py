@@ -5,8 +5,8 @@ from typing import Self
 from pydantic import BaseModel, model_validator
 
 from api.admin.common import (
-    AUTHOR,
     AdminRequest,
+    Author,
     Instant,
     OneUrl,
     Rejection,
@@ -52,7 +52,7 @@ class Asked(BaseModel):
 
 
 @router.post("/changed")
-async def mark_changed(changed: ChangedUrls, services: UsesServices) -> Marked:
+async def mark_changed(changed: ChangedUrls, services: UsesServices, author: Author) -> Marked:
     """Stop serving the pages of these URLs at once, and render them again.
 
     One bad URL does not keep the others' wrong pages in service. If all are bad, the answer is 400.
@@ -62,14 +62,14 @@ async def mark_changed(changed: ChangedUrls, services: UsesServices) -> Marked:
     if rejected and not urls:
         raise UrlsRejectedError([rejection.model_dump() for rejection in rejected])
     states = await commit_changes(
-        services.database, urls, request_summary(EventKind.CHANGE, AUTHOR), services.settings
+        services.database, urls, request_summary(EventKind.CHANGE, author), services.settings
     )
     services.page_cache.evict(urls)
     return Marked(marked=len(states), rejected=rejected)
 
 
 @router.post("/revalidate")
-async def revalidate(asked: Ask, services: UsesServices) -> Asked:
+async def revalidate(asked: Ask, services: UsesServices, author: Author) -> Asked:
     """Render a URL soon, and keep serving its pages meanwhile.
 
     A URL that is no target, or a device that is no default one, is rendered just once.
@@ -81,6 +81,6 @@ async def revalidate(asked: Ask, services: UsesServices) -> Asked:
     device = asked.device.lower() if asked.device else None
     if device and device not in settings.urls.devices:
         raise BadInputError(f"device must be one of {', '.join(settings.urls.devices)}")
-    summary = request_summary(EventKind.ASK, AUTHOR)
+    summary = request_summary(EventKind.ASK, author)
     (state,) = await commit_asks(services.database, [location.url], summary, settings, device)
     return Asked(url=state.url, due_at=state.jobs[asked_job_id(state.url, device, settings)].due_at)

@@ -1,11 +1,13 @@
 """Registers sitemaps, walks and deletes them, and shows what the walks found."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from typing import Annotated
 
+from fastapi import Query
 from pydantic import BaseModel
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from api.admin.common import AUTHOR, AdminRequest, Instant, admin_router, refused
+from api.admin.common import AdminRequest, Author, Instant, Limit, Paged, admin_router, refused
 from api.admin.operations import OperationView, Started, operation_fields, started
 from api.services import UsesServices
 from rota.domain.domains import is_allowed
@@ -16,6 +18,7 @@ from rota.domain.sitemaps.documents import Kind
 from rota.domain.sitemaps.entries import sitemap_address
 from rota.domain.sitemaps.progress import Stage, Walk, WalkCounts
 from rota.domain.sitemaps.records import HoldReason
+from rota.domain.text import storable
 from rota.domain.urls import BadUrlError, parse_url
 from rota.store.operations import read_operation
 from rota.store.sitemaps.hold_backs import HoldBack, read_hold_backs
@@ -80,6 +83,7 @@ class SitemapView(BaseModel):
     read_at: Instant | None
     entry_count: int
     entries: list[str]
+    next_cursor: int | None
     routes: list[str]
     is_dropped: bool
 
@@ -89,32 +93,37 @@ class RemovalView(OperationView):
 
 
 @router.get("/sitemaps")
-async def list_roots(services: UsesServices) -> list[RootView]:
+async def list_roots(
+    services: UsesServices, cursor: str = "", limit: Limit = 50
+) -> Paged[RootView]:
     """Each root, with the totals of all below it and its latest walk."""
     async with services.database.snapshot() as connection:
-        return [
+        roots = [
             RootView(**asdict(root), walk=await _walk(connection, root.url, services.settings))
-            for root in await root_totals(connection)
+            for root in await root_totals(connection, storable(cursor), limit + 1)
         ]
+    return Paged.of(roots, limit, lambda root: root.url)
 
 
 @router.post("/sitemaps", status_code=202)
-async def add_root(new: NewRoot, services: UsesServices) -> WalkStarted:
+async def add_root(new: NewRoot, services: UsesServices, author: Author) -> WalkStarted:
     """Register the root if it is new, and walk it. `started` is false if a walk is under way."""
-    url = _address(new.url)
+    url = address_or_refuse(new.url)
     parsed = parse_url(url)
     if not is_allowed(parsed.origin, services.settings.domains):
         raise refused(new.url, f"the host {parsed.host} is not in `domains`")
     walk = Walk(revalidate=new.revalidate)
-    has_begun = await register_and_walk(services.database, url, walk, AUTHOR)
+    has_begun = await register_and_walk(services.database, url, walk, author)
     return _walk_started(url, has_begun, services.settings)
 
 
 @router.post("/sitemaps/walk", status_code=202)
-async def walk_roots(asked: WalkRequest, services: UsesServices) -> list[WalkStarted]:
+async def walk_roots(
+    asked: WalkRequest, services: UsesServices, author: Author
+) -> list[WalkStarted]:
     """Walk one registered root, or all."""
-    only = None if asked.url is None else _address(asked.url)
-    begun = await walk_all(services.database, Walk(revalidate=asked.revalidate), AUTHOR, only)
+    only = None if asked.url is None else address_or_refuse(asked.url)
+    begun = await walk_all(services.database, Walk(revalidate=asked.revalidate), author, only)
     if only and not begun:
         raise NotFoundError("that is not a registered root; add it, or see `rota sitemap list`")
     return [_walk_started(url, has_begun, services.settings) for url, has_begun in begun.items()]
@@ -124,40 +133,44 @@ async def walk_roots(asked: WalkRequest, services: UsesServices) -> list[WalkSta
 async def walk_progress(url: str, services: UsesServices) -> WalkView:
     """The root's latest walk."""
     async with services.database.snapshot() as connection:
-        walk = await _walk(connection, _address(url), services.settings)
+        walk = await _walk(connection, address_or_refuse(url), services.settings)
     if walk is None:
         raise NotFoundError("that is not a registered root; add it, or see `rota sitemap list`")
     return walk
 
 
 @router.get("/sitemaps/document")
-async def stored_document(url: str, services: UsesServices) -> SitemapView:
-    """An index with all its children, or a list with its first URLs and its true count."""
+async def stored_document(
+    url: str, services: UsesServices, cursor: Annotated[int, Query(ge=0)] = 0, limit: Limit = 50
+) -> SitemapView:
+    """A document with its true count. All children of an index are kept, and 500 URLs of a list."""
     async with services.database.autocommit() as connection:
-        stored = await read_sitemap(connection, _address(url))
+        stored = await read_sitemap(connection, address_or_refuse(url))
     if stored is None:
         raise NotFoundError("no such sitemap is stored")
-    return SitemapView(**asdict(stored))
+    end = cursor + limit
+    page = replace(stored, entries=stored.entries[cursor:end])
+    return SitemapView(**asdict(page), next_cursor=end if end < len(stored.entries) else None)
 
 
 @router.delete("/sitemaps", status_code=202)
-async def remove_sitemap(url: str, services: UsesServices) -> Started:
+async def remove_sitemap(url: str, services: UsesServices, author: Author) -> Started:
     """Delete a sitemap with all below it, and retire the URLs that they own."""
-    address = _address(url)
-    await begin_removal(services.database, address, AUTHOR)
+    address = address_or_refuse(url)
+    await begin_removal(services.database, address, author)
     return started(OperationKind.REMOVAL, address, services.settings)
 
 
 @router.get("/sitemaps/removal")
 async def removal_progress(url: str, services: UsesServices) -> RemovalView:
     async with services.database.autocommit() as connection:
-        removal = await read_operation(connection, OperationKind.REMOVAL, _address(url))
+        removal = await read_operation(connection, OperationKind.REMOVAL, address_or_refuse(url))
     if removal is None:
         raise NotFoundError("that sitemap was never deleted")
     return RemovalView(**operation_fields(removal, services.settings))
 
 
-def _address(raw: str) -> str:
+def address_or_refuse(raw: str) -> str:
     try:
         return sitemap_address(raw)
     except BadUrlError as error:

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from api.admin.common import (
     AdminRequest,
+    Author,
     Rejection,
     UrlList,
     admin_router,
@@ -36,7 +37,7 @@ class Admitted(BaseModel):
 
 
 @router.post("/targets")
-async def add_targets(new: NewTargets, services: UsesServices) -> Admitted:
+async def add_targets(new: NewTargets, services: UsesServices, author: Author) -> Admitted:
     """Admit URLs. One that is already a target, or repeats an earlier one, counts as existing."""
     urls, rejected = await sift_urls(new.urls, services.settings, admissible_url)
     created = await admit(
@@ -45,16 +46,17 @@ async def add_targets(new: NewTargets, services: UsesServices) -> Admitted:
         services.settings,
         spread=new.due == "spread",
         render_interval=new.render_interval,
+        author=author,
     )
     return Admitted(created=created, existing=len(urls) - created, rejected=rejected)
 
 
 @router.delete("/targets", status_code=204)
-async def remove_target(url: str, services: UsesServices) -> None:
+async def remove_target(url: str, services: UsesServices, author: Author) -> None:
     """Retire a URL: delete its target, job and pages, and end its rotation."""
     # The spelling as given too, which may be the key that other settings gave the URL.
     spellings = [locate_or_refuse(url, services.settings).url, storable(url)]
     await commit_retirements(
-        services.database, filter(is_keyable, spellings), "retired by the admin API"
+        services.database, filter(is_keyable, spellings), f"retired by {author}"
     )
     services.page_cache.evict(spellings)

@@ -19,6 +19,7 @@ from rota.domain.fleet.wire import (
     GrantedJob,
     Heartbeat,
 )
+from rota.domain.metrics.catalogue import CLAIMS
 from rota.domain.records import Job
 from rota.domain.rotation.leases import hold_back
 from rota.domain.settings import Settings
@@ -55,8 +56,10 @@ async def claim(request: Request, services: UsesServices) -> Response:
         jobs = await services.waiting_room.wait_for_jobs(
             claim_once, request.is_disconnected, wait_ms / 1000
         )
+    services.database.meter.count(CLAIMS, "granted", amount=len(jobs))
     for job in jobs:
         if held_for := hold_back(job.misses, job.cadence, settings.rotation):
+            services.database.meter.count(CLAIMS, "held")
             log.warning(
                 "job_held", job=job.id, misses=job.misses, held_for=format_duration(held_for)
             )

@@ -11,6 +11,7 @@ from api.bridge.common import fleet_router, worker_id_of
 from api.services import UsesServices
 from rota.domain.fleet.envelope import MAX_RESULT_BYTES, read_metadata_size, unpack_result
 from rota.domain.fleet.wire import METADATA_SIZE_HEADER, RESULT_PATH
+from rota.domain.metrics.catalogue import RENDER_RESULTS
 from rota.domain.text import one_line
 from rota.process.lifecycle import within
 from rota.store.results import accept_result
@@ -34,10 +35,9 @@ async def job_result(request: Request, services: UsesServices) -> Response:
         except TimeoutError:
             raise HTTPException(408, f"the result took over {UPLOAD_LIMIT_S}s to arrive") from None
         posted = await asyncio.to_thread(unpack_result, metadata_size, body, settings)
-        refusal = await accept_result(
-            services.database, posted, worker_id_of(request), settings.rotation
-        )
+        refusal = await accept_result(services.database, posted, worker_id_of(request), settings)
     if refusal:
+        services.database.meter.count(RENDER_RESULTS, "superseded", "newer_lease")
         log.info("result_dropped", job=one_line(posted.job_id), reason=refusal)
     elif posted.is_flat and "|" not in posted.job_id and len(settings.urls.default_devices) > 1:
         _warn_of_legacy_renderer(int(time.monotonic() // LEGACY_WARNING_INTERVAL_S))

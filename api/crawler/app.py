@@ -9,8 +9,9 @@ from api.auth import matches_secret
 from api.crawler.aftermath import Aftermath
 from api.crawler.cached import PageSender, declared_headers, replayed_headers
 from api.crawler.debug import describe
-from api.crawler.exchange import Exchange, RefusalError, raw_headers
+from api.crawler.exchange import Exchange, RefusalError
 from api.crawler.ingress import Ingress, Wanted, refuse_loop
+from api.crawler.metering import Metering
 from api.crawler.negative_cache import MAX_CAPTURES, NegativeCache
 from api.crawler.page_cache import Entry, PageCache
 from api.crawler.proxy import OriginAnswer, Proxy
@@ -19,12 +20,13 @@ from api.crawler.render_now import RenderNow
 from api.crawler.shortcuts import Shortcuts, request_key
 from rota.domain.errors import OutageError
 from rota.domain.freshness import ServeStatus, is_old, is_wrong, serve_status
-from rota.domain.serving.discovery import is_live_page
+from rota.domain.serving.discovery import is_live_page, miss_cause
 from rota.domain.serving.negative import NegativeUse
 from rota.domain.serving.render_now import Handback
 from rota.domain.settings import Settings
 from rota.origin.client import OriginClient, OriginError, OriginTimeoutError
 from rota.store.database import Database
+from rota.store.live_settings import LiveSettings
 from rota.store.negatives import NegativeRead
 
 RENDER_NOW_HEADER = "x-rota-render-now"
@@ -34,12 +36,19 @@ log = structlog.get_logger()
 
 class CrawlerApp:
     def __init__(
-        self, settings: Settings, database: Database, cache: PageCache, origin: OriginClient
+        self, live: LiveSettings, database: Database, cache: PageCache, origin: OriginClient
     ) -> None:
-        self.aftermath = Aftermath(database, settings)
-        self._settings = settings
+        self.aftermath = Aftermath(database, live)
+        self.metering = Metering(database, live)
         self._database = database
         self._cache = cache
+        self._origin = origin
+        self._configure(live.current)
+        live.subscribe(self._configure)
+
+    def _configure(self, settings: Settings) -> None:
+        database, cache, origin = self._database, self._cache, self._origin
+        self._settings = settings
         self._shortcuts = Shortcuts(cache)
         self._ingress = Ingress(settings)
         self._pages = PageSender(cache, settings.serve)
@@ -52,27 +61,46 @@ class CrawlerApp:
         if url := await self._shortcuts.answer(key, send):
             self.aftermath.note_visit(url)
             return
-        exchange = Exchange(scope, receive, send)
-        await self._answer(exchange)
-        if exchange.plain_hit and not exchange.extra_headers and self._settings.serve.cache_mib:
-            self._shortcuts.remember(key, *exchange.plain_hit)
+        exchange, began, shortcuts = (
+            Exchange(scope, receive, send),
+            time.monotonic(),
+            self._shortcuts,
+        )
+        wanted = await self._answer(exchange)
+        if not (wanted and wanted.answer):
+            return
+        status, source, entry = wanted.answer
+        user_agent = exchange.header("user-agent") or ""
+        series = self.metering.series_for(wanted, user_agent, status, source, exchange.status)
+        series.count(time.monotonic() - began, entry)
+        self.metering.count_errors("bad_header", exchange.bad_headers)
+        is_repeatable = status is ServeStatus.HIT and not exchange.extra_headers
+        if exchange.plain_hit and is_repeatable and self._settings.serve.cache_mib:
+            shortcuts.remember(key, *exchange.plain_hit, series)
 
-    async def _answer(self, exchange: Exchange) -> None:
+    async def _answer(self, exchange: Exchange) -> Wanted | None:
+        wanted = None
         try:
             refuse_loop(exchange)
             if exchange.method == "POST" and exchange.raw_path == RECACHE_PATH:
                 await recache(exchange, self._database, self._settings)
             else:
-                await self._serve_or_fall_back(exchange, self._ingress.read(exchange))
+                wanted = self._ingress.read(exchange)
+                await self._serve_or_fall_back(exchange, wanted)
         except RefusalError as refusal:
             await exchange.refuse(refusal.status, str(refusal))
         except Exception as error:
             is_expected = isinstance(error, OriginError | ConnectionResetError)
             log.warning("origin_failed", cause=str(error), exc_info=not is_expected)
             # Leaving a started answer unfinished drops the connection, so it cannot look whole.
-            if not exchange.has_started:
+            if exchange.has_started:
+                self.metering.count_errors("truncated")
+            else:
                 timed_out = isinstance(error, OriginTimeoutError)
                 await exchange.refuse(504 if timed_out else 502, "the origin did not answer")
+            if wanted and wanted.answer and wanted.answer.status is ServeStatus.MISS:
+                self.metering.count_miss(wanted, "origin_error")
+        return wanted
 
     async def _serve_or_fall_back(self, exchange: Exchange, wanted: Wanted) -> None:
         """No fault of Rota's own may leave a crawler worse off than the origin would."""
@@ -83,11 +111,13 @@ class CrawlerApp:
         except Exception as error:
             if not isinstance(error, OutageError | TimeoutError):
                 log.exception("serve_failed", url=wanted.url)
+            self.metering.count_errors("truncated" if exchange.has_started else "fallback")
             if not exchange.has_started:
                 await self._from_origin(exchange, wanted, ServeStatus.ERROR)
 
     async def _serve(self, exchange: Exchange, wanted: Wanted) -> None:
         if not wanted.is_cacheable:
+            self.metering.count_bypass(wanted)
             return await self._from_origin(exchange, wanted, ServeStatus.BYPASS)
         self.aftermath.note_visit(wanted.url)
         is_forced = self._has_render_now_token(exchange)
@@ -170,7 +200,7 @@ class CrawlerApp:
     async def _send_page(
         self, exchange: Exchange, wanted: Wanted, entry: Entry, status: ServeStatus, source: str
     ) -> None:
-        describe(exchange, wanted, status, source, entry.read.page)
+        describe(exchange, wanted, status, source, entry)
         await self._pages.send(exchange, entry)
 
     async def _hand_back(
@@ -180,7 +210,7 @@ class CrawlerApp:
         describe(exchange, wanted, status, "rendered")
         headers = dict(replayed_headers(handback.headers, self._settings.serve))
         headers |= declared_headers(handback.meta_headers)
-        await exchange.answer(handback.status, raw_headers(headers.items()))
+        await exchange.answer(handback.status, exchange.raw_headers(headers.items()))
         return OriginAnswer(handback.status, headers, b"")
 
     async def _from_origin(
@@ -216,6 +246,8 @@ class CrawlerApp:
     ) -> None:
         if is_live_page(wanted.url, answer.status, answer.headers, self._settings):
             self.aftermath.note_live_page(wanted, exchange.header("user-agent") or "")
+        else:
+            self.metering.count_miss(wanted, miss_cause(answer.status))
         if negative:
             await self._negatives.learn(wanted, negative, answer)
 

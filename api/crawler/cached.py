@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from email.utils import formatdate
 
-from api.crawler.exchange import Exchange, Headers, picked, raw_headers
+from api.crawler.exchange import Exchange, Headers, picked
 from api.crawler.markdown import MAX_HTML_BYTES, to_markdown
 from api.crawler.page_cache import Entry, Form, PageCache
 from rota.domain.encodings import IDENTITY, decode, encode
@@ -57,11 +57,13 @@ class PageSender:
         encoding = choose_encoding(read.encoding, (exchange.header("accept-encoding") or "")[:200])
         form = None
         if wants_markdown := prefers_markdown(exchange.header("accept") or ""):
-            form = entry.forms.get((True, encoding)) or await self._markdown(entry, encoding)
+            form = entry.forms.get((True, encoding)) or await self._markdown(
+                exchange, entry, encoding
+            )
         form = (
             form
             or entry.forms.get((False, encoding))
-            or await self._make_form(entry, False, encoding)
+            or await self._make_form(exchange, entry, False, encoding)
         )
         headers = [*form.headers, (b"age", b"%d" % entry.age_s)]
         if read.page.status == 200 and is_unmodified(
@@ -76,19 +78,21 @@ class PageSender:
             if form.is_markdown == wants_markdown and not any(map(exchange.header, _NEVER_PLAIN)):
                 exchange.plain_hit = (read.page.url, read.page.device, (wants_markdown, encoding))
 
-    async def _markdown(self, entry: Entry, encoding: str) -> Form | None:
+    async def _markdown(self, exchange: Exchange, entry: Entry, encoding: str) -> Form | None:
         """None if the page is too large or too deep, or too many wait. HTML will do then."""
         if entry.read.decoded_size > MAX_HTML_BYTES or self._markdown_count >= MAX_MARKDOWN_WAITING:
             return None
         self._markdown_count += 1
         try:
-            return await self._make_form(entry, True, encoding)
+            return await self._make_form(exchange, entry, True, encoding)
         except RecursionError:
             return None
         finally:
             self._markdown_count -= 1
 
-    async def _make_form(self, entry: Entry, as_markdown: bool, encoding: str) -> Form:
+    async def _make_form(
+        self, exchange: Exchange, entry: Entry, as_markdown: bool, encoding: str
+    ) -> Form:
         read, page = entry.read, entry.read.page
         body = read.content
         if as_markdown or encoding != read.encoding:
@@ -102,7 +106,7 @@ class PageSender:
         etag = f'W/"{unix_ms(page.rendered_at)}-{page.device}{"-md" if as_markdown else ""}"'
         last_modified = formatdate(page.rendered_at.timestamp(), usegmt=True)
         headers = [
-            *raw_headers(
+            *exchange.raw_headers(
                 replayed_headers(stored, self._serve) + declared_headers(page.meta_headers)
             ),
             (b"vary", b"Accept-Encoding, Accept"),

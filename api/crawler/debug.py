@@ -1,17 +1,18 @@
-"""The headers that say why a request got its answer."""
+"""Says why a request got its answer: to the metrics, and in headers to whoever asks."""
 
 from api.crawler.exchange import Exchange
-from api.crawler.ingress import Wanted
+from api.crawler.ingress import Answer, Wanted
+from api.crawler.page_cache import Entry
 from rota.domain.freshness import ServeStatus
 from rota.domain.keys import MAX_URL_BYTES
-from rota.domain.records import Page
 from rota.domain.routes import route_name
 from rota.domain.times import format_instant
 
 
 def describe(
-    exchange: Exchange, wanted: Wanted, status: ServeStatus, source: str, page: Page | None = None
+    exchange: Exchange, wanted: Wanted, status: ServeStatus, source: str, entry: Entry | None = None
 ) -> None:
+    wanted.answer = Answer(status, source, entry)
     if exchange.header("x-rota-debug") is None:
         return
     facts = {
@@ -22,7 +23,7 @@ def describe(
         "route": route_name(wanted.location.route),
         "route-class": wanted.location.route_class,
     }
-    if page:
+    if page := entry and entry.read.page:
         facts["cache-timestamp"] = format_instant(page.rendered_at)
         if page.is_indexable is not None:
             facts["indexable"] = str(page.is_indexable).lower()

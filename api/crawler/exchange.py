@@ -39,18 +39,6 @@ class RefusalError(Exception):
         self.status = status
 
 
-def raw_headers(headers: Iterable[tuple[str, str]]) -> RawHeaders:
-    """Joined values go out one by one. One that could forge another header is left out."""
-    legal = []
-    for name, joined in headers:
-        for value in joined.split("\n"):
-            if _ILLEGAL_IN_VALUE.search(value) or not _LEGAL_NAME.fullmatch(name):
-                log.warning("bad_header", name=ascii(name[:60]))
-            else:
-                legal.append((name.encode(), value.strip().encode(errors="surrogateescape")))
-    return legal
-
-
 def picked(headers: Mapping[str, str], names: Iterable[str]) -> Headers:
     return [(name, headers[name]) for name in names if name in headers]
 
@@ -62,6 +50,8 @@ class Exchange:
         self.query: str = scope["query_string"].decode(errors="replace")
         self.has_started = False
         self.has_ended = False
+        self.bad_headers = 0
+        self.status: int | None = None
         self.plain_hit: tuple[str, str, tuple[bool, str]] | None = None
         """The URL, device and form, if the same request would get the same page again."""
         self.extra_headers: dict[str, str] = {}
@@ -96,10 +86,22 @@ class Exchange:
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
+    def raw_headers(self, headers: Iterable[tuple[str, str]]) -> RawHeaders:
+        """Joined values go out one by one. One that could forge another header is left out."""
+        legal = []
+        for name, joined in headers:
+            for value in joined.split("\n"):
+                if _ILLEGAL_IN_VALUE.search(value) or not _LEGAL_NAME.fullmatch(name):
+                    self.bad_headers += 1
+                    log.warning("bad_header", name=ascii(name[:60]))
+                else:
+                    legal.append((name.encode(), value.strip().encode(errors="surrogateescape")))
+        return legal
+
     async def start(self, status: int, headers: RawHeaders) -> None:
         if self.extra_headers:
-            headers = headers + raw_headers(self.extra_headers.items())
-        self.has_started = True
+            headers = headers + self.raw_headers(self.extra_headers.items())
+        self.has_started, self.status = True, status
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def write(self, chunk: bytes, *, is_last: bool = False) -> None:

@@ -3,11 +3,14 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import NamedTuple
 from urllib.parse import parse_qs, unquote
 
 from api.auth import matches_secret
 from api.crawler.exchange import Exchange, RefusalError
+from api.crawler.page_cache import Entry
 from rota.domain.devices import MARKER_HEADER, MARKER_PRODUCT, normalise_device
+from rota.domain.freshness import ServeStatus
 from rota.domain.keys import MAX_URL_BYTES
 from rota.domain.serving.invalidation import scopes_over
 from rota.domain.settings import Settings
@@ -20,11 +23,19 @@ _HAS_SCHEME = re.compile(r"https?(:|%3a)", re.IGNORECASE)
 _MOBILE = re.compile("Mobile|Android|iPhone")
 
 
+class Answer(NamedTuple):
+    status: ServeStatus
+    source: str
+    entry: Entry | None = None
+
+
 @dataclass(slots=True)
 class Wanted:
     location: Location
     device: str
     is_cacheable: bool
+    answer: Answer | None = None
+    """Set once it is known what answers the request."""
 
     @property
     def url(self) -> str:

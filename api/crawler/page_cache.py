@@ -39,6 +39,7 @@ class Entry:
     read_at: float
     size: int
     age_when_read_s: float
+    cadence_s: float
     hit_until: float = 0
     """On the monotonic clock. Until then, nothing but an eviction changes its status."""
     forms: dict[tuple[bool, str], Form] = field(default_factory=dict)
@@ -58,14 +59,19 @@ class PageCache:
         self.size = 0
         self._reader = reader
         self._listener = listener
+        self._entries: OrderedDict[Key, Entry] = OrderedDict()
+        self._fills: dict[Key, object] = {}
+        self.configure(settings)
+        listener.subscribe(Channel.PAGES, lambda url: self.evict([url]) if url else self.clear())
+
+    def configure(self, settings: Settings) -> None:
+        """It starts empty, since its entries were judged under the old settings."""
         self._devices = settings.urls.devices
         all_bytes = settings.serve.cache_mib * 1024 * 1024
         self.shortcut_bytes = int(all_bytes * SHORTCUT_SHARE)
         self._max_size = all_bytes - self.shortcut_bytes
         self._max_age_s = settings.invalidation.sync_interval.total_seconds()
-        self._entries: OrderedDict[Key, Entry] = OrderedDict()
-        self._fills: dict[Key, object] = {}
-        listener.subscribe(Channel.PAGES, lambda url: self.evict([url]) if url else self.clear())
+        self.clear()
 
     def get(self, url: str, device: str) -> Entry | None:
         """Nothing is trusted unless the notifications are known to be arriving."""
@@ -93,7 +99,9 @@ class PageCache:
         if read is None:
             return None
         age_s = max(0, (read.now - read.page.rendered_at).total_seconds())
-        entry = Entry(read, read_at, len(read.content) + len(url) + ENTRY_OVERHEAD_BYTES, age_s)
+        cadence_s = max(1e-3, (read.page.expires_at - read.page.rendered_at).total_seconds())
+        size = len(read.content) + len(url) + ENTRY_OVERHEAD_BYTES
+        entry = Entry(read, read_at, size, age_s, cadence_s)
         if is_undisturbed and entry.size <= self._max_size:
             self._drop(key)
             self._entries[key] = entry

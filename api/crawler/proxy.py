@@ -10,7 +10,7 @@ import ada_url
 from aiohttp import ClientError, ClientResponse
 
 from api.crawler.cached import KEPT_ON_304
-from api.crawler.exchange import STALL_LIMIT_S, Exchange, Headers, picked, raw_headers
+from api.crawler.exchange import STALL_LIMIT_S, Exchange, Headers, picked
 from api.crawler.ingress import Wanted
 from rota.domain.devices import profile_of
 from rota.domain.encodings import is_accepted
@@ -95,7 +95,7 @@ class Proxy:
         )
         ours = [("user-agent", profile_of(wanted.device).user_agent), ("accept-encoding", "gzip")]
         url, patience = f"{parsed.origin}{parsed.path}?{query}", self._settings.serve.origin_timeout
-        return self._origin.fetch(method, url, headers + ours, patience, body)
+        return self._origin.fetch(method, url, headers + ours, patience, body, caller="serve")
 
     async def _relay(
         self,
@@ -114,7 +114,7 @@ class Proxy:
                     headers["location"] = ada_url.join_url(str(response.url), headers["location"])
             if allows_304 and _is_known_to(exchange, answer):
                 await exchange.answer(
-                    304, [h for h in raw_headers(headers.items()) if h[0] in KEPT_ON_304]
+                    304, [h for h in exchange.raw_headers(headers.items()) if h[0] in KEPT_ON_304]
                 )
                 await _drain(response)
                 return answer
@@ -159,7 +159,7 @@ async def send_body(
         elif "content-length" not in headers and status != 206:
             # With no length, the end of the connection could pass for the end of the body.
             chunks = _gunzipped(chunks, only_check=True)
-    await exchange.start(status, raw_headers(headers.items()))
+    await exchange.start(status, exchange.raw_headers(headers.items()))
     async for chunk in chunks:
         async with asyncio.timeout(STALL_LIMIT_S):
             await exchange.write(chunk)

@@ -8,6 +8,7 @@ import time
 from starlette.types import Scope, Send
 
 from api.crawler.exchange import READ_HEADERS
+from api.crawler.metering import AnswerSeries
 from api.crawler.page_cache import PageCache
 
 MAX_KEY_BYTES = 1024
@@ -28,25 +29,24 @@ def request_key(scope: Scope) -> RequestKey:
 class Shortcuts:
     def __init__(self, cache: PageCache) -> None:
         self._cache = cache
-        self._known: dict[RequestKey, tuple[str, str, tuple[bool, str]]] = {}
+        self._known: dict[RequestKey, tuple[str, str, tuple[bool, str], AnswerSeries]] = {}
 
-    def remember(self, key: RequestKey, url: str, device: str, kind: tuple[bool, str]) -> None:
+    def remember(
+        self, key: RequestKey, url: str, device: str, kind: tuple[bool, str], series: AnswerSeries
+    ) -> None:
         if len(repr(key)) <= MAX_KEY_BYTES:
             if len(self._known) * SHORTCUT_BYTES >= self._cache.shortcut_bytes:
                 self._known.clear()
-            self._known[key] = (url, device, kind)
+            self._known[key] = (url, device, kind, series)
 
     async def answer(self, key: RequestKey, send: Send) -> str | None:
         """The page's URL if it was sent. None leaves the request to the full path."""
         if (known := self._known.get(key)) is None:
             return None
-        url, device, kind = known
+        url, device, kind, series = known
         entry = self._cache.get(url, device)
-        if (
-            entry is None
-            or time.monotonic() >= entry.hit_until
-            or not (form := entry.forms.get(kind))
-        ):
+        began = time.monotonic()
+        if entry is None or began >= entry.hit_until or not (form := entry.forms.get(kind)):
             return None
         headers = [
             *form.headers,
@@ -57,4 +57,5 @@ class Shortcuts:
             {"type": "http.response.start", "status": entry.read.page.status, "headers": headers}
         )
         await send({"type": "http.response.body", "body": form.body})
+        series.count(time.monotonic() - began, entry)
         return url

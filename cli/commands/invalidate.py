@@ -1,6 +1,5 @@
 """`rota invalidate`: withhold many pages at once."""
 
-import getpass
 from typing import Annotated
 
 import typer
@@ -35,7 +34,7 @@ def invalidate(
     if reason is None:
         listed = answer = client.call("GET", "invalidations")
     else:
-        asked = {"scope": scope, "reason": reason, "author": getpass.getuser(), "dry_run": dry_run}
+        asked = {"scope": scope, "reason": reason, "dry_run": dry_run}
         answer = client.call("POST", "invalidations", asked)
         listed = [answer]
     if as_json:

@@ -55,7 +55,7 @@ def walk(
 @app.command("list")
 def list_roots(config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Show each root with its latest walk, and all that is held back."""
-    roots = AdminClient.find(config, data).call("GET", "sitemaps")
+    roots = list(AdminClient.find(config, data).each("sitemaps"))
     if as_json:
         print_json(roots)
         return

@@ -31,5 +31,9 @@ class ConflictError(RotaError):
     """The request is well formed, but the present state does not allow it."""
 
 
+class BusyError(RotaError):
+    """Too many such requests are under way. Trying again will help."""
+
+
 class OutageError(RotaError):
     """A server that Rota depends on does not answer. Trying again may help."""

@@ -100,3 +100,5 @@ class Decision:
     handovers: tuple[Event, ...] = ()
     is_superseded: bool = False
     """The result may show old content, so nothing else may learn from it either."""
+    outcome: tuple[str, str] = ("superseded", "newer_lease")
+    """For a result: what came of it, and the detail, as the metrics name them."""

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from rota.domain.records import Page
 from rota.domain.settings import Settings
+from rota.domain.times import format_instant
 
 
 class ServeStatus(StrEnum):
@@ -68,3 +69,21 @@ def serve_status(
         passes = is_verified(page, invalidated_at, *verification, settings)
         return ServeStatus.VERIFIED if passes else ServeStatus.INVALIDATED
     return ServeStatus.HIT if now < page.expires_at else ServeStatus.SWR
+
+
+def cause_of(
+    status: ServeStatus,
+    page: Page,
+    last_change_at: datetime | None,
+    invalidated_at: datetime | None,
+) -> str:
+    """Why a stored page has its status, in words."""
+    if last_change_at and is_wrong(page, last_change_at):
+        return f"the URL changed at {format_instant(last_change_at)}, after this render began"
+    if invalidated_at and status in (ServeStatus.INVALIDATED, ServeStatus.VERIFIED):
+        cause = f"its scope was invalidated at {format_instant(invalidated_at)}"
+        return f"{cause}, but a probe has found it right" if status.is_served else cause
+    if status is ServeStatus.HIT:
+        return "it is within its cadence"
+    grace = "is within" if status.is_served else "is past"
+    return f"it expired at {format_instant(page.expires_at)}, and {grace} serve.swr_ttl"

@@ -13,6 +13,7 @@ class OperationKind(StrEnum):
     WALK = "walk"
     REMOVAL = "removal"
     PURGE = "purge"
+    REVALIDATION = "revalidation"
     SWEEP = "sweep"
     CANARY = "canary"
 

@@ -1,11 +1,12 @@
 """Fetches from the user's site and its probe endpoints, and from nowhere else."""
 
 import re
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from functools import lru_cache
-from typing import Self
+from typing import Literal, Self
 
 import ada_url
 import aiohttp
@@ -15,6 +16,8 @@ from yarl import URL
 from rota.domain.devices import MARKER_HEADER
 from rota.domain.domains import is_allowed
 from rota.domain.errors import OutageError, TooLargeError
+from rota.domain.metrics.catalogue import ORIGIN_SECONDS, code_class
+from rota.domain.metrics.meter import Meter
 from rota.domain.settings import Settings
 from rota.domain.site_requests import site_headers
 from rota.domain.text import one_line
@@ -35,7 +38,8 @@ class OriginTimeoutError(OriginError):
 
 
 class OriginClient:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, meter: Meter | None = None) -> None:
+        self._meter = meter or Meter()
         self._settings = settings
         self._headers_for = lru_cache(maxsize=256)(self._find_headers)
         self._session = aiohttp.ClientSession(
@@ -61,6 +65,7 @@ class OriginClient:
         patience: timedelta | aiohttp.ClientTimeout,
         body: AsyncIterable[bytes] | bytes | None = None,
         *,
+        caller: Literal["serve", "probe", "sitemap"],
         on_behalf_of: str | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """One request, with no redirect followed and the body as it was encoded.
@@ -78,6 +83,7 @@ class OriginClient:
         if isinstance(patience, timedelta):
             seconds = patience.total_seconds()
             patience = aiohttp.ClientTimeout(connect=seconds, sock_read=seconds)
+        began, status = time.monotonic(), None
         try:
             async with self._session.request(
                 method,
@@ -87,13 +93,24 @@ class OriginClient:
                 allow_redirects=False,
                 timeout=patience,
             ) as response:
+                status = response.status
+                self._measure(caller, began, status)
                 yield response
         except TimeoutError as error:
+            self._measure_failure(caller, began, status)
             raise OriginTimeoutError(f"{host} did not answer in time") from error
         except aiohttp.ClientError as error:
+            self._measure_failure(caller, began, status)
             # Some of aiohttp's messages end with the whole URL, whose query may hold a key.
             cause = one_line(str(getattr(error, "message", error)).replace(address, host))
             raise OriginError(f"{host} failed: {cause}") from error
+
+    def _measure(self, caller: str, began: float, status: int | None) -> None:
+        self._meter.observe(ORIGIN_SECONDS, time.monotonic() - began, caller, code_class(status))
+
+    def _measure_failure(self, caller: str, began: float, status: int | None) -> None:
+        if status is None:  # Otherwise the request has been counted.
+            self._measure(caller, began, None)
 
     def _find_headers(self, origin: str) -> dict[str, str]:
         if not is_allowed(origin, self._settings.domains):

@@ -42,6 +42,7 @@ async def observe(origin: OriginClient, probe: Probe, settings: ProbeSettings) -
             (headers | request.headers if request else headers).items(),
             _time_limit(settings.request_timeout),
             body,
+            caller="probe",
             on_behalf_of=split_url(probe.url)[0],
         ) as response:
             content = await read_whole(response, settings.max_response_bytes)

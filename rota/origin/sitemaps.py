@@ -59,7 +59,9 @@ async def _follow(
     headers = [("user-agent", sitemap.user_agent), ("accept-encoding", "gzip")]
     headers += [validator] if validator else []
     for _ in range(MAX_REDIRECTS + 1):
-        async with origin.fetch("GET", url, headers, sitemap.fetch_timeout) as response:
+        async with origin.fetch(
+            "GET", url, headers, sitemap.fetch_timeout, caller="sitemap"
+        ) as response:
             if response.status in _REDIRECTS:
                 url = _next_hop(url, response)
                 continue

@@ -67,13 +67,15 @@ async def admit(
     *,
     spread: bool = False,
     render_interval: timedelta | None = None,
+    author: str | None = None,
 ) -> int:
     """Admit admissible canonical URLs, and return how many were new.
 
     An existing target only takes the `render_interval`, if one is given.
     """
     ordered = sorted(set(urls))
-    reason = "admitted, spread over its interval" if spread else "admitted"
+    reason = f"admitted by {author}" if author else "admitted"
+    reason += ", spread over its interval" if spread else ""
     created = 0
     for start in range(0, len(ordered), URLS_PER_TRANSACTION):
         batch, admissions = ordered[start : start + URLS_PER_TRANSACTION], []

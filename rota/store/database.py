@@ -11,6 +11,7 @@ from sqlalchemy import DateTime, exc, func, literal_column, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from rota.domain.errors import OutageError
+from rota.domain.metrics.meter import Meter
 from rota.domain.settings.deployment import DatabaseSettings
 from rota.domain.text import one_line
 
@@ -28,10 +29,17 @@ CLOCK = func.date_trunc(
     literal_column("'milliseconds'"), func.clock_timestamp(), type_=DateTime(timezone=True)
 )
 _READ_CLOCK = select(CLOCK)
+_METER = "meter"
 
 
 async def read_clock(connection: AsyncConnection) -> datetime:
     return (await connection.execute(_READ_CLOCK)).scalar_one()
+
+
+def meter_of(connection: AsyncConnection) -> Meter:
+    """What is measured here counts only if the transaction commits, so no retry counts twice."""
+    meter: Meter = connection.info.get(_METER) or connection.info.setdefault(_METER, Meter())
+    return meter
 
 
 async def plan_afresh(connection: AsyncConnection) -> None:
@@ -52,9 +60,13 @@ async def copy_rows(
 
 class Database:
     def __init__(
-        self, settings: DatabaseSettings, statement_timeout_s: float | None = STATEMENT_TIMEOUT_S
+        self,
+        settings: DatabaseSettings,
+        statement_timeout_s: float | None = STATEMENT_TIMEOUT_S,
+        meter: Meter | None = None,
     ) -> None:
         assert settings.url is not None
+        self.meter = meter or Meter()
         self._url = settings.url.get_secret_value()
         self._statement_timeout_s = statement_timeout_s
         # asyncpg reads the URL itself, so libpq's parameters, such as sslmode, work as written.
@@ -101,7 +113,13 @@ class Database:
     async def _begin(self, engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
         try:
             async with engine.begin() as connection:
-                yield connection
+                info = connection.info
+                try:
+                    yield connection
+                finally:
+                    measured = info.pop(_METER, None)
+            if measured:
+                self.meter.absorb(measured)
         except exc.DBAPIError as error:
             state = getattr(error.orig, "sqlstate", None) or ""
             if error.connection_invalidated or state.startswith(_OUTAGE_STATES):

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterable
 from enum import IntEnum
 
-from sqlalchemy import text
+from sqlalchemy import func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 # PostgreSQL's shared lock table holds 6,400 locks by default, for all connections together.
@@ -23,10 +23,17 @@ class Lock(IntEnum):
     SITEMAPS = 0x526F7411
     PROBE_PASSES = 0x526F7412
     PROBE_GUARDS = 0x526F7413
+    OVERRIDES = 0x526F7414
+    TRAFFIC = 0x526F7415
+    CENSUS = 0x526F7416
 
 
 async def take_lock(connection: AsyncConnection, lock: Lock) -> None:
     await connection.execute(_TAKE, {"kind": lock, "keys": [0]})
+
+
+async def try_lock(connection: AsyncConnection, lock: Lock) -> bool:
+    return bool(await connection.scalar(select(func.pg_try_advisory_xact_lock(int(lock), 0))))
 
 
 async def lock_urls(connection: AsyncConnection, urls: Iterable[str]) -> None:

@@ -12,6 +12,7 @@ from sqlalchemy import bindparam, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.errors import OutageError
+from rota.domain.metrics.catalogue import INVALIDATION_ERRORS
 from rota.store.database import Database
 
 RECONNECT_WAIT_S = 0.5
@@ -29,6 +30,7 @@ class Channel(StrEnum):
     PAUSES = "rota_pauses"
     OPERATIONS = "rota_operations"
     REPROBES = "rota_reprobes"
+    SETTINGS = "rota_settings"
     PAGES = "rota_pages"
     """Sent by triggers, with the URL to evict, or with nothing for all."""
 
@@ -61,6 +63,7 @@ class Listener:
                 asyncpg.InternalClientError,
             ):
                 await self._listen()
+            self._database.meter.count(INVALIDATION_ERRORS, "view_subscribe")
             await asyncio.sleep(RECONNECT_WAIT_S)
 
     async def _listen(self) -> None:

@@ -9,12 +9,19 @@ from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from rota.domain.metrics.operations import measure_step
 from rota.domain.operations import Operation, OperationKind, OperationState
-from rota.store.database import CLOCK, Database, plan_afresh
+from rota.store.database import CLOCK, Database, meter_of, plan_afresh
+from rota.store.milestones import note_success
 from rota.store.notifications import Channel, notify
 from rota.store.rows import from_row
 from rota.store.tables import operations
 
+_TASKS = {
+    OperationKind.WALK: "sitemap",
+    OperationKind.SWEEP: "sweep",
+    OperationKind.CANARY: "canary",
+}
 _is_running = operations.c.state == OperationState.RUNNING
 
 
@@ -108,6 +115,9 @@ async def committing_step(
         saved = {"data": data.model_dump(mode="json"), "failures": 0, **step.ending}
         if not await _write(connection, _unchanged(operation), **saved):
             raise OvertakenError
+        measure_step(meter_of(connection), operation.kind, operation.data, saved["data"])
+        if step.ending.get("state") is OperationState.COMPLETED and operation.kind in _TASKS:
+            await note_success(connection, _TASKS[operation.kind])
 
 
 def _unchanged(operation: Operation) -> ColumnElement[bool]:

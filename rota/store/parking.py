@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import bindparam, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -66,3 +67,13 @@ async def read_parked(connection: AsyncConnection, url: str) -> list[ParkedEvent
     return [
         from_row(ParkedEvent, row) for row in await connection.execute(_PARKED, {"of_url": url})
     ]
+
+
+async def latest_parked(connection: AsyncConnection) -> list[dict[str, Any]]:
+    """Of all URLs."""
+    columns = (outbox.c.url, outbox.c.kind, outbox.c.parked_at, outbox.c.parked_because)
+    query = select(*columns).where(outbox.c.parked_at.is_not(None))
+    rows = await connection.execute(
+        query.order_by(outbox.c.parked_at.desc()).limit(MAX_PARKED_SHOWN)
+    )
+    return [row._asdict() for row in rows]

@@ -1,7 +1,10 @@
 """Pauses by scope: `all`, or one bridge's hostname."""
 
+from typing import Any
+
 from sqlalchemy import delete, func, select
 from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.store.database import Database, read_clock
 from rota.store.locks import Lock, take_lock
@@ -36,3 +39,8 @@ async def set_pause(
             await upsert_rows(connection, pauses, [row])
         await notify(connection, Channel.PAUSES)
         return (await connection.execute(_READ_SCOPES)).scalar_one() or {}
+
+
+async def list_pauses(connection: AsyncConnection) -> list[dict[str, Any]]:
+    rows = await connection.execute(select(pauses).order_by(pauses.c.scope))
+    return [row._asdict() for row in rows]

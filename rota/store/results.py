@@ -2,16 +2,17 @@
 
 from rota.domain.events import Event, EventKind
 from rota.domain.fleet.envelope import PostedResult
+from rota.domain.metrics.renders import measure_posted
 from rota.domain.rotation.fence import accept, fence
-from rota.domain.settings.rotation import RotationSettings
+from rota.domain.settings import Settings
 from rota.store.bodies import stage_bodies
-from rota.store.database import Database
+from rota.store.database import Database, meter_of
 from rota.store.jobs import lock_job, save_jobs
 from rota.store.outbox import add_events
 
 
 async def accept_result(
-    database: Database, posted: PostedResult, worker_id: str, rotation: RotationSettings
+    database: Database, posted: PostedResult, worker_id: str, settings: Settings
 ) -> str | None:
     """Returns why the result was dropped, or None once it is committed."""
     async with database.transaction() as connection:
@@ -19,9 +20,10 @@ async def accept_result(
         if locked is None:
             return "there is no such job"
         job, now = locked
-        if refusal := fence(job, posted, worker_id, rotation, now):
+        if refusal := fence(job, posted, worker_id, settings.rotation, now):
             return refusal
         job, result = accept(job, posted, await stage_bodies(connection, posted.bodies), now)
+        measure_posted(meter_of(connection), job.url, posted, settings)
         await save_jobs(connection, [job])
         await add_events(
             connection, [Event(job.url, EventKind.RESULT, result.summary, now, result)]

@@ -13,6 +13,7 @@ from typing import Self
 import asyncpg
 
 from rota.domain.errors import OutageError
+from rota.domain.metrics.catalogue import INVALIDATION_ERRORS
 from rota.domain.records import Page
 from rota.store.database import Database
 
@@ -66,6 +67,7 @@ class PageReader:
                 # Also after a timeout: a connection that hangs must not serve the next crawler.
                 connection.terminate()
                 if isinstance(error, Exception):
+                    self._database.meter.count(INVALIDATION_ERRORS, "view_read")
                     raise OutageError(f"cannot read a page: {error}") from error
                 raise
             self._idle.append(connection)

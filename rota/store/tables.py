@@ -9,6 +9,7 @@ from sqlalchemy import (
     CheckConstraint,
     Column,
     Computed,
+    Date,
     DateTime,
     Enum,
     Float,
@@ -429,17 +430,58 @@ probe_pace = Table(
     _instant("sweep_wants_until", nullable=False),
 )
 
-probe_notes = Table(
-    "probe_notes",
+notes = Table(
+    "notes",
     metadata,
     Column("name", Text, primary_key=True),
     Column("data", JSONB, nullable=False),
 )
 
-probe_tallies = Table(
-    "probe_tallies",
+overrides = Table(
+    "overrides",
     metadata,
-    Column("name", Text, primary_key=True),
-    Column("outcome", Text, primary_key=True),
-    Column("count", BigInteger, nullable=False),
+    Column("key", Text, primary_key=True),
+    # JSON as text, since JSONB would refuse some of what a setting may hold.
+    Column("value", Text, nullable=False),
+    Column("file_hash", Text),
+    Column("author", Text, nullable=False),
+    _instant("at", nullable=False),
+)
+
+metric_minutes = Table(
+    "metric_minutes",
+    metadata,
+    Column("name", Url, primary_key=True),
+    Column("minute", DateTime(timezone=True), primary_key=True),
+    Column("labels", Url, primary_key=True),
+    Column("bucket", SmallInteger, primary_key=True),
+    Column("value", Float, nullable=False),
+)
+
+metric_totals = Table(
+    "metric_totals",
+    metadata,
+    Column("name", Url, primary_key=True),
+    Column("labels", Url, primary_key=True),
+    Column("bucket", SmallInteger, primary_key=True),
+    Column("value", Float, nullable=False),
+)
+
+crawl_breadth = Table(
+    "crawl_breadth",
+    metadata,
+    Column("day", Date, primary_key=True),
+    Column("bot", Text, primary_key=True),
+    Column("registers", LargeBinary, nullable=False),
+)
+
+unrouted = Table(
+    "unrouted",
+    metadata,
+    Column("route_class", Text, primary_key=True),
+    Column("segment", Text, primary_key=True),
+    Column("requests", BigInteger, nullable=False),
+    Column("redirects", BigInteger, nullable=False),
+    Column("samples", ARRAY(Text), nullable=False),
+    _instant("seen_at", nullable=False),
 )

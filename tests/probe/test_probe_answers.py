@@ -109,7 +109,7 @@ async def test_under_dry_run_baselines_move_and_nothing_else_does(start_shop):
     assert canary["verdicts"][0]["reason"] == "it is a dry run"
     assert await shop.counts() == {"unchanged": 1}
     assert (await shop.served(1), await shop.rota.count("invalidations")) == ("hit", 0)
-    assert (await shop.status())["render_checks"] == {"dry_run": 1}
+    assert await shop.counted("render_checks", {"dry_run": 1}) == {"dry_run": 1}
 
 
 async def test_a_badly_mapped_field_is_disarmed(start_shop):

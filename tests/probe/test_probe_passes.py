@@ -26,7 +26,7 @@ async def test_two_workers_keep_to_one_rate_with_a_sweep_the_canary_and_rechecks
         assert (await shop.ended("canary"))["urls"] == 20
         assert (await shop.ended("sweep"))["urls"] == 40
         await until(lambda: rota.count("(SELECT FROM reprobes HAVING count(*) = 0) AS none"))
-    assert (await shop.status())["render_checks"]["rechecked"] == 4
+    await shop.counted("render_checks", {"rechecked": 4})
     for (first, (began, _)), (last, (ended, _)) in combinations(enumerate(shop.probes), 2):
         assert last - first + 1 <= rate * max(1, ended - began) + concurrency
 
@@ -101,7 +101,7 @@ async def test_schedules_run_both_kinds_of_pass_and_go_with_the_last_rule(start_
     shop.put(1, product(15))
     await until(shop.changed)
     for kind in ("sweep", "canary"):
-        await until(lambda kind=kind: shop.rota.count(f"probe_notes WHERE name = '{kind}'"))
+        await until(lambda kind=kind: shop.rota.count(f"notes WHERE name = '{kind}'"))
     await shop.rota.restart_with(change_probe={})
 
     async def are_gone():

@@ -141,16 +141,13 @@ async def test_a_render_that_disagrees_gets_one_confirming_probe(shop, price_now
     await shop.counts()
     shop.put(1, product(price_now))
     await shop.render(1, product(20))
-
-    async def checks():
-        return (await shop.status())["render_checks"]
-
-    await until(lambda: shop.rota.count(f"probe_tallies WHERE outcome = '{outcome}'"))
+    await shop.counted("render_checks", {outcome: 1})
     assert (await shop.baseline(1))[0] == price_now
     assert await shop.changed() == ({1} if outcome == "confirmed" else set())
     await shop.render(1, product(20))
     bounded = {"bounded": 1} if outcome == "confirmed" else {}
-    assert await checks() == {"rechecked": 1, outcome: 1, **bounded}
+    expected = {"rechecked": 1, outcome: 1, **bounded}
+    assert await shop.counted("render_checks", expected) == expected
     assert len(shop.probes) == 2
 
 
@@ -173,15 +170,15 @@ async def test_a_missed_anchor_is_caught_up_and_a_later_one_waits_or_interrupts(
         await shop.start(dry_run=dry_run)
         await until(lambda probes=probes: len(shop.probes) > probes)
         # As if no anchor had been seen or swept yet, and the manual sweep had begun before it.
-        await shop.rota.sql("UPDATE probe_notes SET data = '{}' WHERE name = 'memory'")
+        await shop.rota.sql("UPDATE notes SET data = '{}' WHERE name = 'memory'")
         await shop.rota.sql("UPDATE operations SET started_at = started_at - interval '3h'")
         await (await shop.rota.schedule("sweep")).trigger()
-        await until(lambda: shop.rota.count("probe_notes WHERE name = 'memory' AND data <> '{}'"))
+        await until(lambda: shop.rota.count("notes WHERE name = 'memory' AND data <> '{}'"))
         assert (await shop.status())["sweep"]["running"]["cause"] == (
             "anchor" if dry_run else "manual"
         )
         released.set()
-        await until(lambda o=outcome: shop.rota.count(f"probe_tallies WHERE outcome = '{o}'"))
+        await shop.counted("anchors", {outcome: 1})
         assert (await shop.ended())["cause"] == "anchor"
     assert (await shop.status())["anchors"] == {"caught_up": 1, "chained": 1, "interrupted": 1}
 
@@ -198,3 +195,18 @@ async def test_a_covered_change_that_is_undone_is_still_found(start_shop, site):
     await shop.render(1)
     shop.put(1, product(20))
     assert await shop.counts() == {"changed": 1, "triggered": 1}
+
+
+async def test_a_page_that_is_verified_needs_no_healing(start_shop):
+    invalidation = {"verification": True, "pad": 0, "heal_enabled": True, "heal_window": "300d"}
+    shop = await start_shop({"invalidation": invalidation})
+    await shop.stock([1])
+    await shop.render(1)
+    await shop.counts()
+    url, rota = shop.url(1), shop.rota
+    due_at = (await rota.explain(url))["due_at"]
+    await rota.admin("invalidations", {"scope": SCOPE, "reason": "sale"})
+    assert await shop.served(1) == "invalidated"
+    await rota.explain_when(url, lambda found: found["due_at"] < due_at)
+    assert await shop.counts() == {"unchanged": 1, "verified": 1}
+    assert (await rota.explain(url))["due_at"] == due_at

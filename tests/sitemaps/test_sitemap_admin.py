@@ -43,8 +43,9 @@ async def test_check_needs_no_stack_and_follows_no_children(shell, site, tmp_pat
 async def test_a_list_shows_its_first_entries_and_its_true_count(maps):
     maps.put("index", urlset(f"https://elsewhere.example/{n}" for n in range(600)))
     assert (await maps.counts()) == {"filtered.foreign": 600}
-    stored = (await maps.get("sitemaps/document")).json
-    assert (stored["entry_count"], len(stored["entries"])) == (600, 500)
+    route = f"sitemaps/document?url={maps.root}&cursor=490"
+    stored = (await maps.rota.admin(route, method="GET")).json
+    assert (stored["entry_count"], len(stored["entries"]), stored["next_cursor"]) == (600, 10, None)
 
 
 async def test_bad_requests_are_refused_with_their_cause(bridge, site, other_site):

@@ -81,6 +81,14 @@ class ProbedShop:
     async def status(self):
         return (await self.rota.admin("probe", method="GET")).json
 
+    async def counted(self, group, expected):
+        """Outcomes reach the status with the worker's next flush."""
+
+        async def is_there():
+            return expected.items() <= (found := (await self.status())[group]).items() and found
+
+        return await until(is_there)
+
     async def start(self, kind="sweep", **options):
         answer = await self.rota.admin("probe", {"kind": kind, **options})
         assert answer.status == 202, answer.body

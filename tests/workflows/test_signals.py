@@ -11,6 +11,7 @@ from activities.rotation import RotationActivities
 from rota.domain.keys import rotation_id
 from rota.domain.messages import OutsideRequest, RotationStart
 from rota.store.database import Database
+from rota.store.live_settings import LiveSettings
 from tests.support.histories import runs_of, started
 from tests.support.servers import Postgres
 from tests.support.site import SHELL
@@ -155,7 +156,7 @@ async def test_settling_twice_files_a_signal_once(start_rota, site):
     environment.info = dataclasses.replace(environment.info, workflow_id=rotation_id(url))
     start = RotationStart(url, [OutsideRequest("change", "run/1")])
     async with Database(rota.settings.database) as database:
-        settle = RotationActivities(database, rota.settings).settle
+        settle = RotationActivities(database, LiveSettings(rota.settings)).settle
         await environment.run(settle, start)
         once = await rota.explain(url)
         await environment.run(settle, start)

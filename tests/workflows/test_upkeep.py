@@ -13,6 +13,7 @@ from rota.domain.messages import Chore
 from rota.store import scans
 from rota.store.admissions import admit
 from rota.store.database import Database
+from rota.store.live_settings import LiveSettings
 from rota.store.locks import Lock
 from rota.store.repairs import MAX_REDELIVERIES
 from rota.store.requests import commit_asks
@@ -30,7 +31,9 @@ class Rows:
         self.rota, self.database, self.sql = rota, database, rota.sql
 
     async def progress(self, chore):
-        activities = upkeep_activities.UpkeepActivities(self.database, self.rota.settings)
+        activities = upkeep_activities.UpkeepActivities(
+            self.database, LiveSettings(self.rota.settings)
+        )
         return await ActivityEnvironment().run(activities.do_chore, chore)
 
     async def do(self, chore):

@@ -8,13 +8,11 @@ from rota.domain.rotation.admission import admit_as_ask
 from rota.domain.rotation.attempt import Attempt
 from rota.domain.rotation.retries import fail
 from rota.domain.rotation.strikes import add_strike, strikes_out
-from rota.domain.rotation.variants import is_origin_trouble
+from rota.domain.rotation.variants import PERMANENT_STATUSES, is_origin_trouble
 from rota.domain.routes import RouteClass
 from rota.domain.settings import Settings
 from rota.domain.text import one_line
 from rota.domain.urls import Location
-
-_PERMANENT_STATUSES = (301, 308)
 
 
 def redirect(attempt: Attempt, variant: StagedVariant, destination: Location) -> Decision:
@@ -29,7 +27,7 @@ def redirect(attempt: Attempt, variant: StagedVariant, destination: Location) ->
             destination.url, EventKind.VERDICT, variant.model_copy(update={"body_id": None})
         )
         summary += ", which is not indexable"
-    elif variant.status_code in _PERMANENT_STATUSES:
+    elif variant.status_code in PERMANENT_STATUSES:
         target = attempt.state.target
         handover = Event(
             destination.url,

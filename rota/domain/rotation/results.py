@@ -14,8 +14,15 @@ from rota.domain.rotation.redirects import redirect
 from rota.domain.rotation.refile import refile
 from rota.domain.rotation.retries import fail
 from rota.domain.rotation.success import store_pages, succeed
-from rota.domain.rotation.suppression import suppress
-from rota.domain.rotation.variants import destination_of, failures_in, has_left, is_origin_trouble
+from rota.domain.rotation.suppression import suppress, verdict_reason
+from rota.domain.rotation.variants import (
+    destination_of,
+    failures_in,
+    has_left,
+    is_origin_trouble,
+    redirect_detail,
+    worst_failure,
+)
 from rota.domain.settings import Settings
 
 
@@ -28,10 +35,11 @@ def apply_result(
     job = replace(job, misses=0, cadence=cadence_of(state, settings))
     attempt = Attempt(state, job, result, settings, now)
     if not is_keyable(state.url):
-        return attempt.retire("retired: the URL is too long")
+        return _as("failed", "unkeyable", attempt.retire("retired: the URL is too long"))
     if job.changed_at and job.changed_at > result.began_at:
         summary = "superseded: the page changed during the render"
-        return replace(attempt.wait(job, Phase.CADENCE, now, summary), is_superseded=True)
+        decision = replace(attempt.wait(job, Phase.CADENCE, now, summary), is_superseded=True)
+        return _as("superseded", "changed_during_render", decision)
     return (
         _follow_redirect(attempt) or _heed_verdict(attempt) or _refile(attempt) or _store(attempt)
     )
@@ -42,14 +50,16 @@ def _follow_redirect(attempt: Attempt) -> Decision | None:
         if variant.outcome == Outcome.REDIRECTED and (
             destination := destination_of(variant, attempt.state.url, attempt.settings)
         ):
-            return redirect(attempt, variant, destination)
+            detail = redirect_detail(variant, destination)
+            return _as("redirect", detail, redirect(attempt, variant, destination))
     return None
 
 
 def _heed_verdict(attempt: Attempt) -> Decision | None:
     for variant in attempt.result.variants:
         if variant.outcome == Outcome.NON_INDEXABLE and not is_origin_trouble(variant):
-            return suppress(attempt, variant, variant.summary)
+            decision = suppress(attempt, variant, variant.summary)
+            return _as("suppressed", verdict_reason(variant), decision)
     return None
 
 
@@ -64,7 +74,8 @@ def _refile(attempt: Attempt) -> Decision | None:
     if not moved:
         return None
     first_url = moved[0][0]
-    return refile(attempt, first_url, [variant for url, variant in moved if url == first_url])
+    variants = [variant for url, variant in moved if url == first_url]
+    return _as("rendered", "refiled", refile(attempt, first_url, variants))
 
 
 def _store(attempt: Attempt) -> Decision:
@@ -83,5 +94,12 @@ def _store(attempt: Attempt) -> Decision:
     state, note = store_pages(attempt, rendered, pace.cadence)
     attempt = attempt.with_state(state)
     if failures := failures_in(result):
-        return fail(attempt, failures)
-    return succeed(attempt, pace, result.summary + note)
+        return _as(*worst_failure(failures), fail(attempt, failures))
+    detail = "discarded" if result.body_ids else "no_content"
+    if any(page.body_id in result.body_ids for page in state.pages.values()):
+        detail = "stored"
+    return _as("rendered", detail, succeed(attempt, pace, result.summary + note))
+
+
+def _as(outcome: str, detail: str, decision: Decision) -> Decision:
+    return replace(decision, outcome=(outcome, detail))

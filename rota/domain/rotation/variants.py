@@ -1,9 +1,15 @@
 """What one device's render says about the page, and what it says only about the origin."""
 
+from collections.abc import Sequence
+
 from rota.domain.events import AcceptedResult, StagedVariant
 from rota.domain.fleet.wire import Outcome
+from rota.domain.keys import is_keyable
+from rota.domain.routes import RouteClass
 from rota.domain.settings import Settings
 from rota.domain.urls import BadUrlError, Location, locate
+
+PERMANENT_STATUSES = (301, 308)
 
 _AUTH_STATUSES = (401, 403)
 _TRANSIENT_STATUSES = (408, 429)
@@ -46,3 +52,26 @@ def failures_in(result: AcceptedResult) -> list[StagedVariant]:
         for device in result.asked_devices
         if device not in posted
     ]
+
+
+def worst_failure(failures: Sequence[StagedVariant]) -> tuple[str, str]:
+    """Its outcome and detail, for the metrics."""
+    statuses = [failure.status_code or 0 for failure in failures if is_origin_trouble(failure)]
+    if refusals := [status for status in statuses if status in _AUTH_STATUSES]:
+        return "auth_failure", str(refusals[0])
+    if statuses:
+        return "transient", "5xx" if statuses[0] >= 500 else str(statuses[0])
+    was_tried = any(failure.reason != "not-attempted" for failure in failures)
+    return "failed", "navigation" if was_tried else "not_attempted"
+
+
+def redirect_detail(variant: StagedVariant, destination: Location) -> str:
+    if is_origin_trouble(variant):
+        return "landed_auth" if variant.status_code in _AUTH_STATUSES else "landed_transient"
+    if destination.route_class is not RouteClass.PRERENDER:
+        return "unrouted"
+    if not is_keyable(destination.url):
+        return "unkeyable"
+    if variant.is_indexable is False:
+        return "non_indexable"
+    return "permanent" if variant.status_code in PERMANENT_STATUSES else "temporary"

@@ -34,3 +34,12 @@ def may_reopen(state: UrlState, settings: Settings, now: datetime) -> bool:
     if rotation.reopen_mode == "off" or not state.target or state.target.suppressed_reason != GONE:
         return False
     return state.last_change_at is None or now - state.last_change_at >= rotation.reopen_dedupe
+
+
+def miss_cause(status: int) -> str:
+    """Why an answer of the origin's that is no live page has no stored page."""
+    if status in (404, 410):
+        return "not_found"
+    if status >= 500 or status == 429:
+        return "origin_error"
+    return "redirect" if 300 <= status < 400 and status != 304 else "uncacheable"

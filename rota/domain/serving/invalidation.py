@@ -11,6 +11,7 @@ from rota.domain.settings.urls import Route
 
 ALL_PAGES = "all"
 MAX_SCOPES = 16
+HEALING = "invalidated and visited: brought forward"
 
 
 def scope_of(route: Route) -> str:
@@ -39,5 +40,4 @@ def heal(state: UrlState, epoch: datetime, settings: Settings, now: datetime) ->
     due_at = max(now, epoch) + spread_delay(state.url, settings.invalidation.heal_window)
     if job.wake_at is None or job.wait is Phase.FAST_LANE or due_at >= job.wake_at:
         return "not_sooner"
-    reason = "invalidated and visited: brought forward"
-    return state.with_job(replace(job, due_at=due_at, wake_at=due_at, reason=reason))
+    return state.with_job(replace(job, due_at=due_at, wake_at=due_at, reason=HEALING))

@@ -83,14 +83,17 @@ class Settings(Section):
             for route in (*excluded, *self.routes)
         ]
 
-    def warnings(self) -> list[str]:
-        """What is valid but probably not meant."""
-        found = [
+    def dropped_entries(self) -> list[str]:
+        """What the routes and the probe's rules say in vain."""
+        return [
             f"routes[{index}] is passthrough, so it ignores {', '.join(route.ignored_keys)}"
             for index, route in enumerate(self.routes)
             if route.ignored_keys
-        ]
-        found += self.change_probe.problems
+        ] + self.change_probe.problems
+
+    def warnings(self) -> list[str]:
+        """What is valid but probably not meant."""
+        found = self.dropped_entries()
         scopes = {"all", *(f"route:{route.match}:{route.path}" for route in self.routes)}
         found += [
             f"the probe rule {rule.label} cannot invalidate {rule.invalidate_scope}: "

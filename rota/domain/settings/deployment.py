@@ -19,6 +19,7 @@ class ServerSettings(Section):
     crawler_port: Port = 9927
     processes: Annotated[int, Field(ge=1, le=64)] = 1
     public_origin: Origin | None = None
+    allow_overrides: bool = True
 
     @field_validator("public_origin", mode="before")
     @classmethod

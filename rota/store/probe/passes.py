@@ -5,14 +5,15 @@ from datetime import datetime
 import structlog
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from rota.domain.metrics.catalogue import PROBE_ANCHORS
 from rota.domain.operations import OperationKind, OperationState
 from rota.domain.probe.anchors import ProbeMemory, decide_anchor
 from rota.domain.probe.clock import latest_canary
 from rota.domain.probe.passes import Cause, Pass
 from rota.domain.settings.probe import ProbeSettings
-from rota.store.database import Database, read_clock
+from rota.store.database import Database, meter_of, read_clock
 from rota.store.operations import begin_operation, end_operation, read_operation
-from rota.store.probe.memory import changing_memory, keep_ended_pass, tally
+from rota.store.probe.memory import changing_memory, keep_ended_pass
 
 SCHEDULE = "the schedule"
 
@@ -56,7 +57,7 @@ async def begin_due_sweep(
         )
         for outcome in decision.outcomes:
             log.info("probe_anchor", outcome=outcome)
-            await tally(connection, "anchors", outcome)
+            meter_of(connection).count(PROBE_ANCHORS, outcome)
         if decision.begins_pass:
             await _cancel_sweep(connection, "an anchor replaced it")
             new = Pass(cause=Cause.ANCHOR, anchor_at=memory.anchor_at)

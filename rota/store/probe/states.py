@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import Select, select, update
+from sqlalchemy import Select, select, text, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.probe.records import ProbeState
 from rota.domain.records import Page, TargetState
+from rota.domain.serving.invalidation import HEALING
 from rota.store.rows import from_row, is_any_of, to_row, upsert_rows
 from rota.store.tables import pages, probe_states, targets
 
@@ -19,6 +20,14 @@ _LOCK_TARGETS = (
     .order_by(targets.c.url)
     .with_for_update()
 )
+_CALL_OFF_HEALING = text("""
+    UPDATE jobs SET due_at = due.at, wake_at = due.at, reason = 'verified: back to its cadence'
+    FROM (
+        SELECT url, min(expires_at) AS at FROM pages JOIN probe_states USING (url)
+        WHERE url = ANY(:urls) GROUP BY url HAVING bool_and(rendered_at >= verified_record_at)
+    ) AS due
+    WHERE id = due.url AND reason = :healing AND wake_at < due.at AND wait = 'cadence'
+""")
 
 
 async def read_probe_states(
@@ -51,6 +60,15 @@ async def mark_observed(connection: AsyncConnection, urls: Sequence[str], at: da
     free = _READ.with_only_columns(probe_states.c.url).with_for_update(skip_locked=True)
     marking = update(probe_states).where(probe_states.c.url.in_(free)).values(observed_at=at)
     await connection.execute(marking, {"urls": urls})
+
+
+async def call_off_healing(connection: AsyncConnection, verified: Sequence[str]) -> None:
+    """Their pages are served again, so they can wait out their cadence.
+
+    No rotation is woken: a timer that fires early offers nothing, and sets the right one.
+    """
+    if verified:
+        await connection.execute(_CALL_OFF_HEALING, {"urls": verified, "healing": HEALING})
 
 
 async def active_after(

@@ -75,7 +75,7 @@ async def register_and_walk(database: Database, url: str, walk: Walk, author: st
         return await begin_operation(connection, OperationKind.WALK, url, walk, author)
 
 
-async def root_totals(connection: AsyncConnection) -> list[RootTotals]:
+async def root_totals(connection: AsyncConnection, after: str, limit: int) -> list[RootTotals]:
     entries = func.sum(sitemaps.c.entry_count).filter(IS_LIST)
     query = (
         select(
@@ -84,8 +84,10 @@ async def root_totals(connection: AsyncConnection) -> list[RootTotals]:
             func.coalesce(entries, 0),
             func.bool_and(sitemaps.c.is_deleted),
         )
+        .where(sitemaps.c.root_url > after)
         .group_by(sitemaps.c.root_url)
         .order_by(sitemaps.c.root_url)
+        .limit(limit)
     )
     return [RootTotals(*row) for row in await connection.execute(query)]
 

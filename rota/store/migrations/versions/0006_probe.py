@@ -27,7 +27,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_table(
-        "probe_notes",
+        "notes",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("data", postgresql.JSONB(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
@@ -48,13 +48,6 @@ def upgrade() -> None:
         sa.Column("record_at", INSTANT, nullable=False),
         sa.Column("queued_at", INSTANT, nullable=False),
         sa.PrimaryKeyConstraint("url"),
-    )
-    op.create_table(
-        "probe_tallies",
-        sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("outcome", sa.Text(), nullable=False),
-        sa.Column("count", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint("name", "outcome"),
     )
     op.create_table(
         "probe_states",

@@ -1,0 +1,176 @@
+"""The state of the whole installation: counts, backlog and alerts."""
+
+from datetime import datetime, timedelta
+from importlib.metadata import version
+
+from pydantic import BaseModel
+
+from api.admin.common import Instant, admin_router
+from api.admin.invalidations import InvalidationView, invalidation_view
+from api.services import UsesServices
+from rota.domain.errors import ConflictError
+from rota.domain.metrics.alerts import ALERTS, Level, Standing
+from rota.store.invalidations import list_invalidations
+from rota.store.metrics.census import Census, read_census
+from rota.store.metrics.evidence import read_evidence
+from rota.store.metrics.gauges import read_vitals
+from rota.store.operations import running_operations
+from rota.store.parking import latest_parked
+from rota.store.pauses import list_pauses
+
+# Not per request: after an upgrade on disk, that would name code which is not running.
+VERSION = version("rota")
+
+router = admin_router()
+
+
+class Counted(BaseModel):
+    counted_at: Instant
+    age_seconds: float
+
+
+class Counts(Counted):
+    targets: int
+    listed: int
+    suppressed: int
+    pages: int
+    due: int
+    changed: int
+    failing: int
+    unschedulable: int
+    outbox_depth: int
+
+
+class Hour(BaseModel):
+    start: Instant
+    due: int
+
+
+class Backlog(Counted):
+    due: int
+    in_flight: int
+    next_hours: list[Hour]
+
+
+class PauseView(BaseModel):
+    scope: str
+    paused: bool
+    set_at: Instant
+    set_by: str
+
+
+class ParkedRow(BaseModel):
+    url: str
+    kind: str
+    parked_at: Instant
+    parked_because: str
+
+
+class Outbox(BaseModel):
+    age_seconds: float
+    parked: int
+    latest_parked: list[ParkedRow]
+
+
+class Running(BaseModel):
+    kind: str
+    key: str
+    started_at: Instant
+
+
+class Overview(BaseModel):
+    version: str
+    domains: list[str]
+    roles: list[str]
+    counts: Counts | None
+    in_flight: int
+    paused: bool
+    pauses: list[PauseView]
+    outbox: Outbox
+    invalidations: list[InvalidationView]
+    running: list[Running]
+    warnings: list[str]
+
+
+class AlertView(BaseModel):
+    name: str
+    level: Level
+    title: str
+    standing: Standing
+    reading: str
+
+
+@router.get("/overview")
+async def overview(services: UsesServices) -> Overview:
+    """`counts` come from the latest census, and are null until the first."""
+    async with services.database.snapshot() as connection:
+        vitals, census = await read_vitals(connection), await read_census(connection)
+        pauses, operations = await list_pauses(connection), await running_operations(connection)
+        invalidations = await list_invalidations(connection)
+        parked = await latest_parked(connection) if vitals.parked else []
+    return Overview(
+        version=VERSION,
+        domains=list(services.settings.domains),
+        roles=sorted(vitals.roles),
+        counts=census and Counts(**census.model_dump(), **_age(census, vitals.now).model_dump()),
+        in_flight=vitals.in_flight,
+        paused=bool(vitals.paused_scopes),
+        pauses=[PauseView(**pause) for pause in pauses],
+        outbox=Outbox(
+            age_seconds=vitals.outbox_age_s,
+            parked=vitals.parked,
+            latest_parked=[ParkedRow(**row) for row in parked],
+        ),
+        invalidations=[invalidation_view(one, services.settings) for one in invalidations],
+        running=[Running.model_validate(one, from_attributes=True) for one in operations],
+        warnings=services.live.warnings(),
+    )
+
+
+@router.get("/alerts")
+async def alerts(services: UsesServices) -> list[AlertView]:
+    """Every alert condition over the last 15 minutes, with no Prometheus needed."""
+    async with services.database.snapshot() as connection:
+        evidence = await read_evidence(connection, services.settings, len(services.live.warnings()))
+    readings = [(alert, *alert.read(evidence)) for alert in ALERTS]
+    return [
+        AlertView(
+            name=alert.name,
+            level=alert.level,
+            title=alert.title,
+            standing=alert.standing(fires),
+            reading=reading,
+        )
+        for alert, fires, reading in readings
+    ]
+
+
+@router.get("/backlog")
+async def backlog(services: UsesServices) -> Backlog | None:
+    """What is due now, in flight included, and in each of the next 24 hours."""
+    async with services.database.snapshot() as connection:
+        vitals, census = await read_vitals(connection), await read_census(connection)
+    if census is None:
+        return None
+    return Backlog(
+        **_age(census, vitals.now).model_dump(),
+        due=census.due,
+        in_flight=vitals.in_flight,
+        next_hours=[
+            Hour(start=census.taken_at + timedelta(hours=hour), due=due)
+            for hour, due in enumerate(census.due_by_hour)
+        ],
+    )
+
+
+@router.post("/backlog")
+async def recount(services: UsesServices) -> Backlog | None:
+    """Take the census now. That reads every target, job and page."""
+    if not await services.monitor.recount(is_forced=True):
+        raise ConflictError("a count is under way; read it in a moment")
+    return await backlog(services)
+
+
+def _age(census: Census, now: datetime) -> Counted:
+    age = max(0, (now - census.taken_at).total_seconds())
+    return Counted(counted_at=census.taken_at, age_seconds=round(age, 3))

@@ -1,0 +1,101 @@
+"""Revalidates all URLs of a route or of a sitemap."""
+
+import asyncio
+from typing import Self
+
+from fastapi import Response
+from pydantic import BaseModel, model_validator
+
+from api.admin.common import AdminRequest, Author, admin_router
+from api.admin.operations import OperationView, Started, operation_fields, started
+from api.admin.sitemaps import address_or_refuse
+from api.services import Services, UsesServices
+from rota.domain.errors import BadInputError, ConflictError, NotFoundError
+from rota.domain.operations import OperationKind
+from rota.domain.revalidation import Revalidation
+from rota.domain.routes import DEFAULT_ROUTE, route_name
+from rota.store.browsing import target_urls_after
+from rota.store.operations import begin_operation, read_operation
+from rota.store.sitemaps.records import read_sitemap
+
+URLS_PER_READ = 20_000
+
+router = admin_router()
+
+
+class BulkRequest(AdminRequest):
+    route: str | None = None
+    sitemap: str | None = None
+    dry_run: bool = False
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if (self.route is None) == (self.sitemap is None):
+            raise ValueError("send either route or sitemap")
+        return self
+
+
+class BulkCount(BaseModel):
+    count: int
+
+
+class RevalidationView(Revalidation, OperationView):
+    pass
+
+
+@router.post("/revalidate-bulk", status_code=202, responses={200: {"model": BulkCount}})
+async def revalidate_bulk(
+    asked: BulkRequest, services: UsesServices, author: Author, response: Response
+) -> Started | BulkCount:
+    """Make the URLs due and expire their pages, which serve on for `swr_ttl`.
+
+    A route is named like `prefix:/p/`, or `default`. `dry_run` only counts.
+    """
+    revalidation = await _planned(asked, services)
+    if asked.dry_run:
+        response.status_code = 200
+        return BulkCount(count=await _count(revalidation, services))
+    async with services.database.transaction() as connection:
+        if not await begin_operation(
+            connection, OperationKind.REVALIDATION, "", revalidation, author
+        ):
+            raise ConflictError("a bulk revalidation is running; wait for it")
+    return started(OperationKind.REVALIDATION, "", services.settings)
+
+
+@router.get("/revalidate-bulk")
+async def revalidation_progress(services: UsesServices) -> RevalidationView:
+    """The latest one."""
+    async with services.database.autocommit() as connection:
+        operation = await read_operation(connection, OperationKind.REVALIDATION)
+    if operation is None:
+        raise NotFoundError("there has been no bulk revalidation")
+    return RevalidationView(**operation_fields(operation, services.settings))
+
+
+async def _planned(asked: BulkRequest, services: Services) -> Revalidation:
+    if asked.sitemap is not None:
+        url = address_or_refuse(asked.sitemap)
+        async with services.database.autocommit() as connection:
+            if await read_sitemap(connection, url) is None:
+                raise NotFoundError("no such sitemap is stored")
+        return Revalidation(sitemap=url)
+    routes = (*services.settings.routes, DEFAULT_ROUTE)
+    names = [route_name(route) for route in routes if route.mode == "prerender"]
+    if (name := str(asked.route).removeprefix("route:")) not in names:
+        raise BadInputError(f"unknown route; use one of {', '.join(names)}")
+    return Revalidation(route=name)
+
+
+async def _count(revalidation: Revalidation, services: Services) -> int:
+    count, cursor = 0, ""
+    async with services.heavy_read():
+        while True:
+            async with services.database.autocommit() as connection:
+                urls = await target_urls_after(
+                    connection, cursor, URLS_PER_READ, revalidation.sitemap
+                )
+            if not urls:
+                return count
+            count += len(await asyncio.to_thread(revalidation.among, urls, services.settings))
+            cursor = urls[-1]

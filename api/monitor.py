@@ -1,0 +1,52 @@
+"""Keeps the census fresh, samples the gauges into the rollups, and deletes the old ones."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from rota.domain.errors import OutageError
+from rota.domain.metrics.catalogue import METRICS, ROLE_UP
+from rota.store.database import Database
+from rota.store.live_settings import LiveSettings
+from rota.store.metrics.census import take_census
+from rota.store.metrics.gauges import read_gauges
+from rota.store.metrics.rollups import delete_old_rollups, set_gauges
+from rota.store.metrics.traffic import delete_old_traffic
+
+INTERVAL_S = 5
+PRUNE_INTERVAL_S = 600
+# Counting ten million targets takes a while.
+STATEMENT_TIMEOUT_S = 300
+
+
+class Monitor:
+    """It runs in the api and not as a workflow, so that it still reports when Temporal is down."""
+
+    def __init__(self, database: Database, live: LiveSettings) -> None:
+        self._database = database
+        self._live = live
+        self._prune_at = 0.0
+
+    async def run(self) -> None:
+        while True:
+            with suppress(OutageError):
+                await self.recount(is_forced=False)
+                await self._sample()
+                await self._prune()
+            await asyncio.sleep(INTERVAL_S)
+
+    async def recount(self, *, is_forced: bool) -> bool:
+        return await take_census(self._database, self._live.current, is_forced=is_forced)
+
+    async def _sample(self) -> None:
+        async with self._database.autocommit() as connection:
+            gauges = await read_gauges(connection, self._live.current, len(self._live.warnings()))
+            # Each role reports for itself.
+            await set_gauges(connection, [one for one in gauges if one.name != ROLE_UP.name])
+
+    async def _prune(self) -> None:
+        if time.monotonic() >= self._prune_at:
+            self._prune_at = time.monotonic() + PRUNE_INTERVAL_S
+            async with self._database.transaction() as connection:
+                await delete_old_traffic(connection)
+                await delete_old_rollups(connection, list(METRICS))

@@ -1,0 +1,65 @@
+"""`/metrics`. Any api process gives the figures of the whole installation, so scrape just one."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+)
+from prometheus_client.core import Metric as Family
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from api.admin.common import admin_router
+from api.services import UsesServices
+from rota.domain.metrics.catalogue import METRICS, PREFIX, Metric, MetricKind
+from rota.domain.metrics.meter import SUM, Sample
+from rota.store.metrics.gauges import read_gauges
+from rota.store.metrics.rollups import read_totals
+
+Values = dict[tuple[str, ...], dict[int, float]]
+
+router: APIRouter = admin_router(prefix="")
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def metrics(services: UsesServices) -> Response:
+    """In Prometheus's text format. Other processes' figures may be five seconds old."""
+    await services.flusher.flush()
+    async with services.database.snapshot() as connection:
+        samples = await read_totals(connection, METRICS.values())
+        samples += await read_gauges(connection, services.settings, len(services.live.warnings()))
+    return Response(generate_latest(_Stored(samples)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+class _Stored(Collector):
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self._values: dict[str, Values] = {}
+        for name, labels, bucket, value in samples:
+            self._values.setdefault(name, {}).setdefault(labels, {})[bucket] = value
+
+    def collect(self) -> Iterator[Family]:
+        for metric in METRICS.values():
+            yield _family(metric, self._values.get(metric.name, {}))
+
+
+def _family(metric: Metric, values: Values) -> Family:
+    name = PREFIX + metric.name
+    if metric.kind is MetricKind.HISTOGRAM:
+        histogram = HistogramMetricFamily(name, metric.help, labels=metric.labels)
+        bounds = [*map(floatToGoString, metric.edges), "+Inf"]
+        for labels, buckets in values.items():
+            counts = accumulate(buckets.get(bucket, 0) for bucket in range(len(bounds)))
+            histogram.add_metric(
+                labels, list(zip(bounds, counts, strict=True)), buckets.get(SUM, 0)
+            )
+        return histogram
+    kind = CounterMetricFamily if metric.kind is MetricKind.COUNTER else GaugeMetricFamily
+    family = kind(name, metric.help, labels=metric.labels)
+    for labels, buckets in values.items():
+        family.add_metric(labels, buckets.get(SUM, 0))
+    return family

@@ -1,0 +1,1 @@
+"""What Rota measures, and how each process gathers it until the next flush."""

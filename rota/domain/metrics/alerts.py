@@ -1,0 +1,218 @@
+"""The alert conditions, over the last 15 minutes. The Prometheus rules file has the same ones."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from rota.domain.metrics import catalogue as m
+from rota.domain.metrics.meter import SUM
+from rota.domain.metrics.series import Totals, quantile
+
+WINDOW = timedelta(minutes=15)
+TREND = timedelta(hours=1)
+
+Level = Literal["page", "warn"]
+Standing = Literal["ok", "watch", "bad", "unknown"]
+Reading = tuple[bool | None, str]
+"""Whether it fires, None if nothing is known, and the figure in words."""
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    now: datetime
+    recent: Totals
+    """Counters and histograms over the window."""
+    gauges: Totals
+    """Their present values."""
+    history: Mapping[str, Sequence[float]]
+    """Each gauge without labels, a value a minute over the last hour, oldest first."""
+    is_window_full: bool
+    """False until Rota has run for a whole window."""
+
+    def gauge(self, metric: m.Metric, **labels: str) -> float | None:
+        return self.gauges.buckets(metric, **labels).get(SUM)
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    name: str
+    """As in the rules file and the runbook."""
+    level: Level
+    title: str
+    read: Callable[[Evidence], Reading]
+
+    def standing(self, fires: bool | None) -> Standing:
+        if not fires:
+            return "unknown" if fires is None else "ok"
+        return "bad" if self.level == "page" else "watch"
+
+
+def _any(metric: m.Metric, **labels: str | Sequence[str]) -> Callable[[Evidence], Reading]:
+    def read(evidence: Evidence) -> Reading:
+        count = evidence.recent.count(metric, **labels)
+        return count > 0, f"{count:,.0f}"
+
+    return read
+
+
+def _above(metric: m.Metric, limit: float = 0, unit: str = "") -> Callable[[Evidence], Reading]:
+    def read(evidence: Evidence) -> Reading:
+        value = evidence.gauge(metric)
+        return (None, "no data") if value is None else (value > limit, f"{value:,.0f}{unit}")
+
+    return read
+
+
+def _share(
+    metric: m.Metric, is_bad: Callable[[float], bool], **labels: str | Sequence[str]
+) -> Callable[[Evidence], Reading]:
+    def read(evidence: Evidence) -> Reading:
+        if not (total := evidence.recent.count(metric)):
+            return None, "no data"
+        share = evidence.recent.count(metric, **labels) / total
+        return is_bad(share), f"{share:.1%} of {total:,.0f}"
+
+    return read
+
+
+def _no_serves(evidence: Evidence) -> Reading:
+    count = evidence.recent.count(m.SERVES)
+    return False if count else evidence.is_window_full or None, f"{count:,.0f} serves"
+
+
+def _no_results(evidence: Evidence) -> Reading:
+    count = evidence.recent.count(m.RENDER_RESULTS)
+    minutes = WINDOW // timedelta(minutes=1)
+    due = evidence.history.get(m.QUEUE_DUE.name, ())[-minutes:]
+    is_idle = not count and len(due) == minutes and min(due) > 0
+    return is_idle and not evidence.gauge(m.QUEUE_PAUSED), f"{count:,.0f} results"
+
+
+def _pages_old(evidence: Evidence) -> Reading:
+    median = quantile(m.PAGE_AGE_CADENCES, evidence.recent.buckets(m.PAGE_AGE_CADENCES), 0.5)
+    return (None, "no data") if median is None else (median >= 1, f"{median:.2f} cadences")
+
+
+def _backlog_rising(evidence: Evidence) -> Reading:
+    due, in_flight = (
+        evidence.history.get(one.name, ()) for one in (m.QUEUE_DUE, m.QUEUE_IN_FLIGHT)
+    )
+    waiting = [max(0, all_due - taken) for all_due, taken in zip(due, in_flight, strict=False)]
+    if not waiting:
+        return None, "no data"
+    has_risen = _spans_trend(waiting) and 0 < waiting[0] < waiting[len(waiting) // 2] < waiting[-1]
+    return has_risen, f"{waiting[-1]:,.0f} waiting"
+
+
+def _paused_long(evidence: Evidence) -> Reading:
+    paused = evidence.history.get(m.QUEUE_PAUSED.name, ())
+    is_paused = bool(evidence.gauge(m.QUEUE_PAUSED))
+    return is_paused and _spans_trend(paused) and all(paused), "paused" if is_paused else "running"
+
+
+def _task_late(evidence: Evidence) -> Reading:
+    late = [
+        task
+        for task in ("sweep", "canary", "sitemap", "backlog")
+        if (period := evidence.gauge(m.TASK_PERIOD_SECONDS, task=task))
+        and (last := evidence.gauge(m.LAST_SUCCESS, task=task))
+        and evidence.now.timestamp() - last > 2 * period
+    ]
+    return bool(late), ", ".join(late) or "none late"
+
+
+def _warnings_rose(evidence: Evidence) -> Reading:
+    counts = evidence.history.get(m.CONFIG_WARNINGS.name, ())[-(WINDOW // timedelta(minutes=1)) :]
+    count = evidence.gauge(m.CONFIG_WARNINGS) or 0
+    return count > min(counts, default=count), f"{count:,.0f} warnings"
+
+
+def _spans_trend(minutes: Sequence[float]) -> bool:
+    return len(minutes) >= TREND // timedelta(minutes=1)
+
+
+_FAILURES = ("failed", "transient", "auth_failure")
+
+ALERTS = (
+    Alert("RotaNoServes", "page", "No crawler is served", _no_serves),
+    Alert("RotaNoRenderResults", "page", "Work is due, but nothing renders", _no_results),
+    Alert(
+        "RotaRenderAuthFailures",
+        "page",
+        "The site refuses the renderer",
+        _any(m.RENDER_RESULTS, outcome="auth_failure"),
+    ),
+    Alert(
+        "RotaInvalidationErrors",
+        "page",
+        "Invalidations cannot be read",
+        _any(m.INVALIDATION_ERRORS),
+    ),
+    Alert("RotaParkedEvents", "page", "Events are parked", _above(m.OUTBOX_PARKED)),
+    Alert("RotaUnschedulableUrls", "page", "URLs have no rotation", _above(m.QUEUE_UNSCHEDULABLE)),
+    Alert(
+        "RotaServing5xx",
+        "page",
+        "Crawlers get 5xx",
+        _share(m.SERVE_SECONDS, lambda share: share >= 0.02, code_class="5xx"),
+    ),
+    Alert(
+        "RotaRenderFailures",
+        "warn",
+        "Renders fail",
+        _share(m.RENDER_RESULTS, lambda share: share >= 0.1, outcome=_FAILURES),
+    ),
+    Alert(
+        "RotaOriginFailures",
+        "warn",
+        "The origin fails",
+        _share(m.ORIGIN_SECONDS, lambda share: share >= 0.02, code_class=("5xx", "none")),
+    ),
+    Alert("RotaPagesOld", "warn", "Served pages are past their cadence", _pages_old),
+    Alert("RotaBacklogRising", "warn", "The backlog keeps rising", _backlog_rising),
+    Alert("RotaPausedLong", "warn", "Paused for an hour", _paused_long),
+    Alert("RotaTaskLate", "warn", "A periodic task is late", _task_late),
+    Alert(
+        "RotaOutboxOld",
+        "warn",
+        "Events wait to be applied",
+        _above(m.OUTBOX_AGE_SECONDS, 300, " s"),
+    ),
+    Alert(
+        "RotaProbeFailures",
+        "warn",
+        "Most probes fail",
+        _share(m.PROBES, lambda share: share > 0.5, result="failed"),
+    ),
+    Alert(
+        "RotaProbeThrottled",
+        "warn",
+        "The origin throttles probes",
+        _any(m.PROBE_EVENTS, event="throttled"),
+    ),
+    Alert("RotaProbeErrors", "warn", "Probe actions fail", _any(m.PROBE_EVENTS, event="error")),
+    Alert(
+        "RotaCanaryTripped", "warn", "The canary tripped", _any(m.PROBE_EVENTS, event="canary_trip")
+    ),
+    Alert(
+        "RotaAnchorSkipped",
+        "warn",
+        "An anchor was skipped",
+        _any(m.PROBE_ANCHORS, outcome="skipped"),
+    ),
+    Alert("RotaJobsHeld", "warn", "Jobs keep killing renderers", _any(m.CLAIMS, result="held")),
+    Alert("RotaRepairs", "warn", "Upkeep repaired rotations", _any(m.REPAIRS)),
+    Alert("RotaLegacyRenderer", "warn", "A renderer is out of date", _any(m.LEGACY_RENDERER)),
+    Alert(
+        "RotaSignalsFailed", "warn", "Signals fail", _any(m.SIGNALS, result=("failed", "timed_out"))
+    ),
+    Alert("RotaServeErrors", "warn", "Serving falls back or breaks off", _any(m.SERVE_ERRORS)),
+    Alert(
+        "RotaSitemapFailed",
+        "warn",
+        "A sitemap failed or was refused",
+        _any(m.SITEMAP_DOCUMENTS, result=("failed", "shrink_refused")),
+    ),
+    Alert("RotaConfigWarnings", "warn", "New warnings about the settings", _warnings_rose),
+)

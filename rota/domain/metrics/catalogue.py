@@ -1,0 +1,136 @@
+"""Every metric. A label's values are a closed set or configured names, and never a URL."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+PREFIX = "rota_"
+
+_QUICK_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_RENDER_S = (0.1, 0.25, 0.5, 1, 2, 3, 5, 10, 20, 30, 60)
+_SLOW_S = (
+    1,
+    5,
+    15,
+    60,
+    300,
+    900,
+    3600,
+    10_800,
+    21_600,
+    43_200,
+    86_400,
+    172_800,
+    604_800,
+    2_592_000,
+)
+
+
+class MetricKind(StrEnum):
+    COUNTER = "counter"
+    GAUGE = "gauge"
+    HISTOGRAM = "histogram"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Metric:
+    name: str
+    kind: MetricKind
+    help: str
+    labels: tuple[str, ...] = ()
+    edges: tuple[float, ...] = ()
+    """A histogram's upper bounds. One more bucket takes all above them."""
+
+    @property
+    def exposed_name(self) -> str:
+        return PREFIX + self.name + ("_total" if self.kind is MetricKind.COUNTER else "")
+
+
+METRICS: dict[str, Metric] = {}
+
+
+def _add(metric: Metric) -> Metric:
+    return METRICS.setdefault(metric.name, metric)
+
+
+def _counter(name: str, labels: str, meaning: str) -> Metric:
+    return _add(Metric(name, MetricKind.COUNTER, meaning, tuple(labels.split())))
+
+
+def _gauge(name: str, labels: str, meaning: str) -> Metric:
+    return _add(Metric(name, MetricKind.GAUGE, meaning, tuple(labels.split())))
+
+
+def _histogram(name: str, labels: str, edges: tuple[float, ...], meaning: str) -> Metric:
+    return _add(Metric(name, MetricKind.HISTOGRAM, meaning, tuple(labels.split()), edges))
+
+
+SERVES = _counter("serves", "bot route device source status", "Answers to crawlers.")
+SERVE_MISSES = _counter("serve_misses", "route cause", "Requests for which no page is stored.")
+SERVE_SECONDS = _histogram("serve_seconds", "source code_class", _QUICK_S, "Time to answer.")
+PAGE_AGE_SECONDS = _histogram("page_age_seconds", "route", _SLOW_S, "Age of each page served.")
+PAGE_AGE_CADENCES = _histogram(
+    "page_age_cadences", "route", (0.1, 0.25, 0.5, 0.75, 1, 1.5, 2), "That age over its cadence."
+)
+SERVE_ERRORS = _counter("serve_errors", "kind", "Fallbacks, truncated answers and bad headers.")
+ORIGIN_SECONDS = _histogram(
+    "origin_seconds", "caller code_class", _QUICK_S, "Time to the origin's headers."
+)
+UNROUTED = _counter("unrouted", "class", "Requests and redirects that no prerender route takes.")
+DISCOVERIES = _counter("discoveries", "result", "URLs admitted because a crawler asked for them.")
+REOPENS = _counter("reopens", "result", "Gone URLs that a crawler found to be back.")
+HEALS = _counter("heals", "result", "Withheld pages whose render a visit brought forward.")
+INVALIDATION_ERRORS = _counter(
+    "invalidation_errors", "kind", "Failures to read, or to hear of, what is withheld."
+)
+
+CLAIMS = _counter("claims", "result", "Jobs granted, and those of them that had been held back.")
+RENDER_SECONDS = _histogram("render_seconds", "code_class kind", _RENDER_S, "Time per device.")
+RENDER_RESULTS = _counter("render_results", "outcome detail", "Results, by what came of them.")
+RENDER_SIZE_BYTES = _histogram(
+    "render_size_bytes", "route device", (5e5, 1e6, 2e6), "Decoded size of each rendered page."
+)
+CHANGE_LAG_SECONDS = _histogram(
+    "change_lag_seconds", "route", _SLOW_S, "From a change to the stored render that shows it."
+)
+READINESS = _counter("readiness", "contract event clause", "What the readiness contracts found.")
+READINESS_SECONDS = _histogram(
+    "readiness_seconds", "contract", _RENDER_S, "Time until a contract was satisfied."
+)
+SUPPRESSION_RECHECKS = _counter(
+    "suppression_rechecks", "result reason age", "Renders of suppressed targets."
+)
+LEGACY_RENDERER = _counter("legacy_renderer", "device", "Results that held one device of several.")
+ADOPTIONS = _counter("adoptions", "result", "Canonical URLs admitted from a render.")
+SIGNALS = _counter("signals", "kind result", "The relay's deliveries to rotations.")
+REPAIRS = _counter("repairs", "", "Rotations and events that upkeep had to repair.")
+
+OUTBOX_DEPTH = _gauge("outbox_depth", "", "Events that are committed and not yet applied.")
+OUTBOX_AGE_SECONDS = _gauge("outbox_age_seconds", "", "How long the oldest of them has been due.")
+OUTBOX_PARKED = _gauge("outbox_parked", "", "Events that can never be applied.")
+QUEUE_DUE = _gauge("queue_due", "", "Jobs that are due, those in flight included.")
+QUEUE_IN_FLIGHT = _gauge("queue_in_flight", "", "Jobs under a live lease.")
+QUEUE_PAUSED = _gauge("queue_paused", "", "1 while any scope is paused.")
+QUEUE_UNSCHEDULABLE = _gauge("queue_unschedulable", "", "URLs with no live rotation.")
+CONFIG_WARNINGS = _gauge("config_warnings", "", "Settings that are probably not meant.")
+ROLE_UP = _gauge("role_up", "role", "1 while a process of the role reports.")
+LAST_SUCCESS = _gauge("last_success_timestamp_seconds", "task", "When a periodic task last ended.")
+TASK_PERIOD_SECONDS = _gauge("task_period_seconds", "task", "How often that task should run.")
+
+SITEMAP_DOCUMENTS = _counter("sitemap_documents", "result", "Documents that walks read.")
+SITEMAP_URLS = _counter("sitemap_urls", "change", "Entries, by what they meant for their targets.")
+SITEMAP_DEPARTURES = _counter("sitemap_departures", "outcome", "Targets that left their list.")
+SITEMAP_ARRIVALS = _counter("sitemap_arrivals", "outcome", "Targets that were listed again.")
+
+PROBES = _counter("probes", "rule result", "Probes, by outcome.")
+PROBE_EVENTS = _counter("probe_events", "rule event", "What else the probe did or met.")
+PROBE_ANCHORS = _counter("probe_anchors", "outcome", "How each anchor got its pass.")
+PROBE_RENDER_CHECKS = _counter(
+    "probe_render_checks", "outcome", "Renders that disagreed with the baseline."
+)
+PROBE_DETECTION_LAG_SECONDS = _histogram(
+    "probe_detection_lag_seconds", "rule bound", _SLOW_S, "Bounds on how long a change went unseen."
+)
+
+
+def code_class(status: int | None) -> str:
+    return f"{status // 100}xx" if status and 200 <= status < 600 else "none"

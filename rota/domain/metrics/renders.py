@@ -1,0 +1,121 @@
+"""What a result adds to the metrics. A label from a renderer is kept only if Rota knows it."""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+from rota.domain.events import AcceptedResult, Decision
+from rota.domain.fleet.envelope import PostedResult
+from rota.domain.fleet.wire import Outcome, Readiness, Variant
+from rota.domain.metrics import catalogue
+from rota.domain.metrics.meter import Meter
+from rota.domain.records import GONE, TargetState, UrlState
+from rota.domain.rotation.readiness import compare_counts, short_of
+from rota.domain.rotation.variants import destination_of
+from rota.domain.routes import RouteClass, route_name
+from rota.domain.settings import Settings
+from rota.domain.urls import locate
+
+OTHER = "other"
+NONE = "none"
+
+_REASONS = ("noindex", "canonical_mismatch", "canonical_variant", "http_error", "redirect_loop")
+_AGES = {"1h": 1, "6h": 6, "1d": 24, "3d": 72, "14d": 336}
+
+
+def measure_posted(meter: Meter, url: str, posted: PostedResult, settings: Settings) -> None:
+    """When the bridge accepts it."""
+    route = route_name(locate(url, settings).route)
+    for variant, body in zip(posted.variants, posted.bodies, strict=True):
+        device = _known(variant.device_type, settings.urls.devices)
+        if variant.render_time and variant.render_time > 0:
+            labels = (catalogue.code_class(variant.status_code), _kind_of(variant, bool(body)))
+            meter.observe(catalogue.RENDER_SECONDS, variant.render_time / 1000, *labels)
+        if body:
+            meter.observe(catalogue.RENDER_SIZE_BYTES, body.decoded_size, route, device)
+        if variant.readiness and variant.readiness.contract:
+            _measure_readiness(meter, variant.readiness, settings)
+        if posted.is_flat and "|" not in posted.job_id:
+            meter.count(catalogue.LEGACY_RENDERER, device)
+
+
+def measure_decision(
+    meter: Meter,
+    before: UrlState,
+    result: AcceptedResult,
+    decision: Decision,
+    settings: Settings,
+    now: datetime,
+) -> None:
+    """When its rotation applies it."""
+    outcome, detail = decision.outcome
+    meter.count(
+        catalogue.RENDER_RESULTS, outcome, _reason(detail) if outcome == "suppressed" else detail
+    )
+    if decision.is_superseded:
+        return
+    for variant in result.variants if outcome == "redirect" else ():
+        destination = destination_of(variant, before.url, settings)
+        if destination and destination.route_class is not RouteClass.PRERENDER:
+            meter.count(catalogue.UNROUTED, destination.route_class)
+            meter.unrouted.note(destination, is_redirect=True)
+            break
+    target, after = before.target, decision.state.target
+    if target and target.suppressed_at and outcome in ("rendered", "suppressed"):
+        is_lifted = after is not None and after.state is TargetState.ACTIVE
+        hours = (now - target.suppressed_at) / timedelta(hours=1)
+        age = next((name for name, most in _AGES.items() if hours <= most), "more")
+        labels = ("lifted" if is_lifted else "held", _reason(target.suppressed_reason), age)
+        meter.count(catalogue.SUPPRESSION_RECHECKS, *labels)
+    for variant in result.variants if target and outcome == "rendered" else ():
+        if target and variant.readiness and (learned := variant.readiness.learned):
+            expected = target.expectations.get(variant.device_type)
+            is_reported = bool(compare_counts(expected, learned, settings.rotation)[1])
+            contract, clauses = _contract(variant.readiness, settings)
+            for name in short_of(expected, learned, settings.rotation):
+                event = "shortfall" if is_reported else "rebaseline"
+                meter.count(catalogue.READINESS, contract, event, _known(name, clauses))
+
+
+def measure_change_lag(
+    meter: Meter, before: UrlState, after: UrlState, settings: Settings, now: datetime
+) -> None:
+    """Call it only if the URL's own result stored its pages."""
+    if before.job and before.job.changed_at and after.job and not after.job.changed_at:
+        route = route_name(locate(before.url, settings).route)
+        lag = now - before.job.changed_at
+        meter.observe(catalogue.CHANGE_LAG_SECONDS, lag.total_seconds(), route)
+
+
+def _measure_readiness(meter: Meter, readiness: Readiness, settings: Settings) -> None:
+    contract, clauses = _contract(readiness, settings)
+    meter.count(
+        catalogue.READINESS, contract, "satisfied" if readiness.satisfied else "unsatisfied", NONE
+    )
+    for clause in {_known(name, clauses) for name in readiness.unmet}:
+        meter.count(catalogue.READINESS, contract, "unmet", clause)
+    if readiness.satisfied and readiness.first_satisfied_ms is not None:
+        seconds = min(readiness.first_satisfied_ms / 1000, timedelta(days=1).total_seconds())
+        meter.observe(catalogue.READINESS_SECONDS, seconds, contract)
+
+
+def _contract(readiness: Readiness, settings: Settings) -> tuple[str, list[str]]:
+    for contract in settings.renderer.contracts:
+        if contract.name == readiness.contract:
+            return contract.name, [one.name for one in (*contract.require, *contract.observe)]
+    return OTHER, []
+
+
+def _kind_of(variant: Variant, has_html: bool) -> str:
+    if variant.outcome == Outcome.REDIRECTED:
+        return "redirect"
+    if variant.is_indexable or has_html:
+        return "candidate"
+    return "unknown" if variant.is_indexable is None else "non_candidate"
+
+
+def _reason(reason: str | None) -> str:
+    return "http_error" if reason == GONE else _known((reason or "").replace("-", "_"), _REASONS)
+
+
+def _known(label: str | None, known: Collection[str]) -> str:
+    return label if label and label in known else OTHER

@@ -1,0 +1,49 @@
+"""Where crawlers and redirects go that no prerender route takes: a hint at a missing route."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from rota.domain.text import one_line
+from rota.domain.urls import Location
+
+MAX_BUCKETS_PER_CLASS = 200
+MAX_SAMPLES = 3
+OVERFLOW = "(others)"
+
+
+@dataclass(slots=True)
+class Bucket:
+    route_class: str
+    segment: str
+    requests: int = 0
+    redirects: int = 0
+    samples: list[str] = field(default_factory=list)
+
+
+class UnroutedTally:
+    def __init__(self) -> None:
+        self._buckets: dict[str, dict[str, Bucket]] = {}
+
+    def note(self, location: Location, *, is_redirect: bool = False) -> None:
+        path = location.parsed.path
+        segment = one_line("/" + path[1:].partition("/")[0], 100)
+        # Not the query, which may hold a visitor's token.
+        sample = one_line(location.parsed.origin + path, 300)
+        seen = Bucket(str(location.route_class), segment, not is_redirect, is_redirect, [sample])
+        self.absorb([seen])
+
+    def absorb(self, buckets: Iterable[Bucket]) -> None:
+        for new in buckets:
+            known = self._buckets.setdefault(new.route_class, {})
+            has_room = (
+                new.segment in known or len(known) - (OVERFLOW in known) < MAX_BUCKETS_PER_CLASS
+            )
+            segment = new.segment if has_room else OVERFLOW
+            bucket = known.setdefault(segment, Bucket(new.route_class, segment))
+            bucket.requests += new.requests
+            bucket.redirects += new.redirects
+            bucket.samples = list(dict.fromkeys([*bucket.samples, *new.samples]))[:MAX_SAMPLES]
+
+    def drain(self) -> list[Bucket]:
+        drained, self._buckets = self._buckets, {}
+        return [bucket for known in drained.values() for bucket in known.values()]

@@ -1,0 +1,74 @@
+"""Judges a write of overrides before anything is stored."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from rota.domain.settings import Settings
+from rota.domain.settings.layers import (
+    KEYS,
+    NEEDS_RESTART,
+    lay_over,
+    shown_values,
+    why_not_storable,
+)
+
+
+class Change(BaseModel):
+    key: str
+    before: Any
+    after: Any
+
+
+class ChangeReport(BaseModel):
+    changes: list[Change] = []
+    rejected: dict[str, str] = {}
+    no_op: list[str] = []
+    dropped: list[str] = []
+    """What the write would newly drop from the routes and the probe's rules."""
+    pending_restart: list[str] = []
+
+    @property
+    def refusal(self) -> str | None:
+        reasons = [why if key in why else f"{key}: {why}" for key, why in self.rejected.items()]
+        return "; ".join([*reasons, *self.dropped][:5]) or None
+
+
+def judge_changes(
+    file: Settings, stored: Mapping[str, Any], values: Mapping[str, Any], cleared: Collection[str]
+) -> ChangeReport:
+    report = ChangeReport()
+    wanted = {key: value for key, value in {**stored, **values}.items() if key not in cleared}
+    before, after = lay_over(file, stored), lay_over(file, wanted)
+    for key in cleared:
+        if key in values:
+            report.rejected[key] = "it is both set and cleared"
+        elif key not in stored and key not in KEYS:
+            report.rejected[key] = str(why_not_storable(key, None))
+    report.rejected |= {
+        key: why for key, why in after.invalid.items() if key in values or key not in before.invalid
+    }
+    if not file.server.allow_overrides:
+        report.rejected |= dict.fromkeys([*values, *cleared], "server.allow_overrides is off")
+    known = {_without_place(problem) for problem in before.settings.dropped_entries()}
+    report.dropped = [
+        problem
+        for problem in after.settings.dropped_entries()
+        if _without_place(problem) not in known
+    ]
+    old, new = shown_values(before.settings), shown_values(after.settings)
+    for key in dict.fromkeys([*values, *cleared]):
+        if key in report.rejected:
+            continue
+        if (key in stored, stored.get(key)) == (key in wanted, wanted.get(key)):
+            report.no_op.append(key)
+        else:
+            report.changes.append(Change(key=key, before=old.get(key), after=new.get(key)))
+            report.pending_restart += [key] if key in NEEDS_RESTART else []
+    return report
+
+
+def _without_place(problem: str) -> str:
+    """An entry that was dropped already may move in its list."""
+    return problem.partition("]")[2]

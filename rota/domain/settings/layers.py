@@ -1,0 +1,144 @@
+"""Lays stored overrides over the file's settings, which lie over the defaults."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, SecretStr, ValidationError
+
+from rota.domain.settings import Settings
+from rota.domain.settings.fields import Section, masked
+from rota.domain.validation import describe_problems
+
+MAX_CHANGES = 200
+MAX_VALUE_CHARS = 256 * 1024
+
+# What a process needs in order to start, and what a renderer reads from its own file.
+_FILE_ONLY = (
+    *("server.", "auth.", "temporal.", "database.", "mqtt.", "embedded.", "renderer."),
+    *("domains", "urls.trailing_slash", "urls.plus_is_space"),
+)
+NEEDS_RESTART = ("rotation.status_sync_interval",)
+_MASK = re.compile(r"\(set, \d+ characters\)")
+
+
+@dataclass(frozen=True, slots=True)
+class Override:
+    key: str
+    value: Any
+    file_hash: str | None
+    """Of the file's value when this was written."""
+    author: str
+    at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Layered:
+    settings: Settings
+    invalid: Mapping[str, str] = field(default_factory=dict)
+    """The overrides that fell to the layer below, and why."""
+
+
+def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, described in model.model_fields.items():
+        kind = described.annotation
+        if isinstance(kind, type) and issubclass(kind, Section):
+            yield from _keys(kind, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+KEYS = tuple(_keys(Settings))
+
+
+def is_file_only(key: str) -> bool:
+    return key.startswith(_FILE_ONLY)
+
+
+def shown_values(settings: Settings) -> dict[str, Any]:
+    """By key, as JSON. A secret shows only that it is set, and its length."""
+    dumped = settings.model_dump(mode="json")
+    values = {}
+    for key in KEYS:
+        held: Any = settings
+        shown: Any = dumped
+        for name in key.split("."):
+            held, shown = getattr(held, name), shown[name]
+        values[key] = masked(held.get_secret_value()) if isinstance(held, SecretStr) else shown
+    return values
+
+
+def is_set(settings: Settings, key: str) -> bool:
+    section: Any = settings
+    for name in key.split("."):
+        if name not in section.model_fields_set:
+            return False
+        section = getattr(section, name)
+    return True
+
+
+def value_hash(shown: Any) -> str:
+    return hashlib.sha256(json.dumps(shown, sort_keys=True).encode()).hexdigest()
+
+
+def why_not_storable(key: str, value: Any) -> str | None:
+    if key not in KEYS:
+        location = tuple(key.split("."))
+        return describe_problems([{"loc": location, "type": "extra_forbidden"}], Settings)
+    if is_file_only(key):
+        return "it can be set only in the settings file"
+    try:
+        text = json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        return "it holds a number that is not finite, or is nested too deeply"
+    if len(text) > MAX_VALUE_CHARS:
+        return f"it is over {MAX_VALUE_CHARS} characters"
+    return "it holds the mask of a secret; write the secret itself" if _MASK.search(text) else None
+
+
+def lay_over(file: Settings, values: Mapping[str, Any]) -> Layered:
+    invalid = {key: why for key in values if (why := why_not_storable(key, values[key]))}
+    wanted = {key: value for key, value in values.items() if key not in invalid}
+    while True:
+        try:
+            return Layered(_validated(file, wanted), invalid)
+        except ValidationError as error:
+            for problem in error.errors():
+                for key in _culprits(problem["loc"], wanted):
+                    invalid[key] = describe_problems([problem], Settings)
+            wanted = {key: value for key, value in wanted.items() if key not in invalid}
+
+
+def _culprits(location: tuple[int | str, ...], keys: Mapping[str, Any]) -> list[str]:
+    """The key that a problem names. One about a whole section is blamed on all of its keys."""
+    names = [part for part in location if isinstance(part, str)]
+    for length in range(len(names), 0, -1):
+        place = ".".join(names[:length])
+        if found := [key for key in keys if key == place or key.startswith(place + ".")]:
+            return found
+    # Of the rules across sections, only the ingress mode's can be broken by an override.
+    return [key for key in keys if key == "serve.ingress_mode"] or list(keys)
+
+
+def _validated(file: Settings, values: Mapping[str, Any]) -> Settings:
+    if not values:
+        return file
+    given = _given(file)
+    for key, value in values.items():
+        *sections, name = key.split(".")
+        table, model = given, file
+        for section in sections:
+            model = getattr(model, section)
+            if not isinstance(table.get(section), dict):
+                table[section] = _given(model)
+            table = table[section]
+        table[name] = value
+    return Settings.model_validate(given)
+
+
+def _given(model: BaseModel) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in model.model_fields_set}

@@ -1,0 +1,72 @@
+"""The settings in force in this process: the file's, under the stored overrides."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import structlog
+
+from rota.domain.errors import OutageError
+from rota.domain.settings import Settings
+from rota.domain.settings.layers import lay_over
+from rota.store.database import Database
+from rota.store.notifications import Channel, Listener
+from rota.store.overrides import read_overrides
+
+POLL_S = 30
+
+log = structlog.get_logger()
+
+
+class LiveSettings:
+    def __init__(self, file: Settings) -> None:
+        self.file = self.current = self.at_start = file
+        self.invalid: Mapping[str, str] = {}
+        self.read_error: str | None = None
+        """While it is set, the last good settings stay in force."""
+        self._values: dict[str, Any] = {}
+        self._callbacks: list[Callable[[Settings], None]] = []
+        self._reloading = asyncio.Lock()
+
+    def subscribe(self, callback: Callable[[Settings], None]) -> None:
+        self._callbacks.append(callback)
+
+    def warnings(self) -> list[str]:
+        found = self.current.warnings()
+        found += [f"the override of {key} is ignored: {why}" for key, why in self.invalid.items()]
+        return found + ([f"overrides cannot be read: {self.read_error}"] if self.read_error else [])
+
+    async def start(self, database: Database) -> None:
+        await self.reload(database)
+        self.at_start = self.current
+
+    async def run(self, database: Database, listener: Listener) -> None:
+        woken = asyncio.Event()
+        listener.subscribe(Channel.SETTINGS, lambda _: woken.set())
+        while True:
+            woken.clear()
+            await self.reload(database)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_S):
+                    await woken.wait()
+
+    async def reload(self, database: Database) -> None:
+        if not self.file.server.allow_overrides:
+            return
+        async with self._reloading:
+            try:
+                async with database.autocommit() as connection:
+                    stored = await read_overrides(connection)
+            except OutageError as error:
+                if not self.read_error:
+                    log.warning("overrides_unread", cause=str(error))
+                self.read_error = str(error)
+                return
+            self.read_error, values = None, {key: one.value for key, one in stored.items()}
+            if values != self._values:
+                layered = lay_over(self.file, values)
+                self._values, self.current, self.invalid = values, layered.settings, layered.invalid
+                log.info("settings_reloaded", overridden=list(values), ignored=list(self.invalid))
+                for callback in self._callbacks:
+                    callback(self.current)

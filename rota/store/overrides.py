@@ -1,0 +1,66 @@
+"""The settings that operators have set in PostgreSQL, one row each."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from sqlalchemy import delete, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from rota.domain.settings import Settings
+from rota.domain.settings.changes import ChangeReport, judge_changes
+from rota.domain.settings.layers import Override, shown_values, value_hash
+from rota.store.database import Database, read_clock
+from rota.store.locks import Lock, take_lock
+from rota.store.notifications import Channel, notify
+from rota.store.rows import upsert_rows
+from rota.store.tables import overrides
+
+
+async def read_overrides(connection: AsyncConnection) -> dict[str, Override]:
+    return {
+        row.key: Override(row.key, _decoded(row.value), row.file_hash, row.author, row.at)
+        for row in await connection.execute(select(overrides).order_by(overrides.c.key))
+    }
+
+
+async def write_overrides(
+    database: Database,
+    file: Settings,
+    values: Mapping[str, Any],
+    cleared: Collection[str],
+    author: str,
+    *,
+    dry_run: bool,
+) -> ChangeReport:
+    """All or nothing: it writes only if the report has no refusal."""
+    async with database.transaction() as connection:
+        await take_lock(connection, Lock.OVERRIDES)
+        stored = {key: one.value for key, one in (await read_overrides(connection)).items()}
+        report = judge_changes(file, stored, values, cleared)
+        if dry_run or report.refusal:
+            return report
+        now, in_file = await read_clock(connection), shown_values(file)
+        # Writing the same value again accepts the file's new one, so it no longer counts as masked.
+        rows = [
+            {
+                "key": key,
+                "value": json.dumps(value),
+                "file_hash": value_hash(in_file[key]),
+                "author": author,
+                "at": now,
+            }
+            for key, value in values.items()
+        ]
+        await upsert_rows(connection, overrides, rows)
+        await connection.execute(delete(overrides).where(overrides.c.key.in_(cleared)))
+        await notify(connection, Channel.SETTINGS)
+    return report
+
+
+def _decoded(text: str) -> Any:
+    """A row that was edited by hand may not be JSON. It is then judged as the text that it is."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
