@@ -82,7 +82,7 @@ async def store_pages(database_url, site, count):
 
 
 @asynccontextmanager
-async def rota_api(database_url, site, cache_mib):
+async def rota_api(database_url, site, cache_mib, command=None):
     port = new_port()
     variables = {
         "ROTA_DOMAINS": site.host,
@@ -95,5 +95,6 @@ async def rota_api(database_url, site, cache_mib):
         "ROTA_TEMPORAL__ADDRESS": f"127.0.0.1:{new_port()}",
         "ROTA_SERVE__CACHE_MIB": str(cache_mib),
     }
-    async with listening(Program("api", [ROTA, "api"], os.environ | variables), port) as child:
+    program = Program("api", [*(command or [ROTA]), "api"], os.environ | variables)
+    async with listening(program, port) as child:
         yield Contender(f"http://127.0.0.1:{port}/p/{site.url(PAGE_PATH)}", child.process.pid)

@@ -15,15 +15,28 @@ from cli.commands import (
     probe,
     purge,
     render,
+    reports,
     roles,
     sitemap,
     stack,
+    status,
     targets,
 )
 from rota.process.lifecycle import one_line_failures
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (stack, render, targets, invalidate, purge, explain, pausing, roles):
+for commands in (
+    stack,
+    render,
+    targets,
+    invalidate,
+    purge,
+    status,
+    explain,
+    reports,
+    pausing,
+    roles,
+):
     app.add_typer(commands.app)
 app.add_typer(sitemap.app, name="sitemap")
 app.add_typer(probe.app, name="probe")

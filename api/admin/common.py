@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
 from api.auth import require_admin
+from api.failures import FAILURE_RESPONSES, Rejection
 from api.request_bodies import guarded_route
 from rota.domain.errors import UrlsRejectedError
 from rota.domain.settings import Settings
@@ -40,16 +41,6 @@ class OneUrl(AdminRequest):
     url: str
 
 
-class Rejection(BaseModel):
-    url: str
-    reason: str
-
-
-class Failure(BaseModel):
-    error: str
-    rejected: list[Rejection] | None = None
-
-
 class Paged(BaseModel, Generic[Item]):
     items: list[Item]
     next_cursor: str | None
@@ -77,7 +68,7 @@ def admin_router(prefix: str = "/admin") -> APIRouter:
         prefix=prefix,
         route_class=guarded_route(require_admin, MAX_BODY_BYTES, READ_LIMIT_S),
         tags=["admin"],
-        responses={status: {"model": Failure} for status in (400, 401, 404, 409, 413, 429, 503)},
+        responses=FAILURE_RESPONSES,
     )
 
 

@@ -9,13 +9,13 @@ from api.admin.common import (
     Author,
     Instant,
     OneUrl,
-    Rejection,
     UrlList,
     admin_router,
     locate_or_refuse,
     refused,
     sift_urls,
 )
+from api.failures import Rejection
 from api.services import UsesServices
 from rota.domain.errors import BadInputError, UrlsRejectedError
 from rota.domain.events import EventKind

@@ -7,12 +7,12 @@ from pydantic import BaseModel
 from api.admin.common import (
     AdminRequest,
     Author,
-    Rejection,
     UrlList,
     admin_router,
     locate_or_refuse,
     sift_urls,
 )
+from api.failures import Rejection
 from api.services import UsesServices
 from rota.domain.keys import is_keyable
 from rota.domain.settings.fields import Duration

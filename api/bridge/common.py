@@ -5,6 +5,7 @@ import socket
 from fastapi import APIRouter, Request
 
 from api.auth import require_fleet
+from api.failures import FAILURE_RESPONSES
 from api.request_bodies import guarded_route
 from rota.domain.fleet.wire import WORKER_ID_HEADER
 from rota.domain.settings import Settings
@@ -15,7 +16,11 @@ MAX_JSON_BYTES = 16 * 1024
 
 
 def fleet_router(max_body_bytes: int = MAX_JSON_BYTES) -> APIRouter:
-    return APIRouter(route_class=guarded_route(require_fleet, max_body_bytes), tags=["fleet"])
+    return APIRouter(
+        route_class=guarded_route(require_fleet, max_body_bytes),
+        tags=["fleet"],
+        responses=FAILURE_RESPONSES,
+    )
 
 
 def worker_id_of(request: Request) -> str:

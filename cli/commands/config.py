@@ -5,12 +5,15 @@ from typing import Annotated
 
 import typer
 
+from cli.commands import overrides
 from cli.options import Config, Json
 from cli.output import console, error_console, print_json
 from rota.domain.errors import BadInputError
+from rota.domain.settings.layers import masked_dump
 from rota.process.config import load_settings, require
 
 app = typer.Typer(help="Work with the settings.", no_args_is_help=True)
+app.add_typer(overrides.app)
 
 
 @app.command()
@@ -31,7 +34,7 @@ def check(
             print_json({"ok": False, "error": str(error)})
         raise
     if as_json:
-        shown = settings.model_dump(mode="json")
+        shown = masked_dump(settings)
         print_json({"ok": True, "warnings": settings.warnings(), "settings": shown})
         return
     for warning in settings.warnings():

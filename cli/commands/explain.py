@@ -5,7 +5,7 @@ from typing import Any
 import typer
 
 from cli.admin_client import AdminClient
-from cli.commands.targets import PANEL
+from cli.commands.status import PANEL
 from cli.options import DEFAULT_DATA, Config, Data, Json
 from cli.output import console, print_fields, print_json
 
@@ -37,6 +37,7 @@ def explain(
             ("Lost leases", job.get("misses") or None),
             *(("One-off", f"{one['id']}: {one['phase']}") for one in found["device_jobs"]),
             *(("Parked", f"{one['kind']}: {one['parked_because']}") for one in found["parked"]),
+            ("Probe rule", (found["probe"] or {}).get("rule")),
             ("Last change", found["last_change_at"]),
             ("Workflow", (found["workflow_link"] or found["workflow_id"]) if job else None),
         ]
@@ -60,4 +61,4 @@ def _target(found: dict[str, Any]) -> str:
 
 
 def _page(page: dict[str, Any]) -> str:
-    return f"{page['serve_status']}, rendered {page['rendered_at']}, expires {page['expires_at']}"
+    return f"{page['serve_status']}: {page['cause']}; rendered {page['rendered_at']}"

@@ -12,7 +12,8 @@ from cli.admin_client import AdminClient
 from cli.options import DEFAULT_DATA, Config, Data, Json, UrlFile, Urls
 from cli.output import console, error_console, print_json
 from cli.url_lists import Entry, read_url_list
-from rota.domain.errors import UrlsRejectedError
+from cli.watching import View, watch
+from rota.domain.errors import RotaError, UrlsRejectedError
 from rota.domain.text import one_line, storable
 from rota.domain.times import parse_duration
 
@@ -75,11 +76,20 @@ def revalidate(
     urls: Urls = None,
     file: UrlFile = None,
     device: Annotated[str | None, typer.Option(help="Render once for this device.")] = None,
+    route: Annotated[str | None, typer.Option(help="All URLs of a route, like prefix:/p/.")] = None,
+    sitemap: Annotated[str | None, typer.Option(help="All URLs of a sitemap.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count those.")] = False,
     config: Config = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
     """Render URLs soon, and keep serving their pages meanwhile."""
+    if route or sitemap or dry_run:
+        if urls or file or device or bool(route) == bool(sitemap):
+            raise typer.BadParameter("give one of --route and --sitemap, and no URL or device")
+        asked = {"route": route, "sitemap": sitemap, "dry_run": dry_run}
+        _revalidate_in_bulk(AdminClient.find(config, data), asked, as_json)
+        return
     entries = _gather(urls, file)
     client = AdminClient.find(config, data)
     rejected = _each(
@@ -101,6 +111,23 @@ def remove(
     client = AdminClient.find(config, data)
     rejected = _each(entries, lambda url: client.call("DELETE", "targets", query={"url": url}))
     _report({"removed": len(entries) - len(rejected)}, rejected, as_json)
+
+
+def _revalidate_in_bulk(client: AdminClient, asked: View, as_json: bool) -> None:
+    answer = client.call("POST", "revalidate-bulk", asked)
+    if not asked["dry_run"]:
+        answer = watch(
+            lambda: client.call("GET", "revalidate-bulk"),
+            lambda view: (view["requested"], None, "URLs requested"),
+        )
+    if as_json:
+        print_json(answer)
+    elif asked["dry_run"]:
+        console.print(f"{answer['count']} URLs would be rendered again.")
+    else:
+        console.print(f"{answer['requested']} URLs are due now.")
+    if answer.get("error"):
+        raise RotaError(f"the revalidation stopped: {answer['error']}")
 
 
 def _gather(urls: list[str] | None, file: Path | None) -> list[Entry]:

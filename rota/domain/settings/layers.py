@@ -12,6 +12,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 
 from rota.domain.settings import Settings
 from rota.domain.settings.fields import Section, masked
+from rota.domain.settings.probe import mask_headers
 from rota.domain.validation import describe_problems
 
 MAX_CHANGES = 200
@@ -59,9 +60,14 @@ def is_file_only(key: str) -> bool:
     return key.startswith(_FILE_ONLY)
 
 
+def masked_dump(settings: Settings) -> dict[str, Any]:
+    dumped = settings.model_dump(mode="json")
+    return {**dumped, "renderer": mask_headers(dumped["renderer"])}
+
+
 def shown_values(settings: Settings) -> dict[str, Any]:
     """By key, as JSON. A secret shows only that it is set, and its length."""
-    dumped = settings.model_dump(mode="json")
+    dumped = masked_dump(settings)
     values = {}
     for key in KEYS:
         held: Any = settings

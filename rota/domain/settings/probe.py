@@ -93,18 +93,18 @@ class ProbeSettings(Section):
 
     @field_serializer("rules", when_used="json")
     def _without_credentials(self, rules: tuple[dict[str, Any], ...]) -> Any:
-        return _mask_headers(list(rules))
+        return mask_headers(list(rules))
 
 
-def _mask_headers(value: Any, *, is_secret: bool = False) -> Any:
+def mask_headers(value: Any, *, is_secret: bool = False) -> Any:
     """Wherever they are, since a rule that is misspelt may hold a credential too."""
     if isinstance(value, list):
-        return [_mask_headers(item, is_secret=is_secret) for item in value]
+        return [mask_headers(item, is_secret=is_secret) for item in value]
     if isinstance(value, dict):
         return {
             key: item
             if key.lower() in _HARMLESS_HEADERS
-            else _mask_headers(item, is_secret=is_secret or "header" in key.lower())
+            else mask_headers(item, is_secret=is_secret or "header" in key.lower())
             for key, item in value.items()
         }
     if is_secret:

@@ -1,0 +1,62 @@
+"""How the control port answers a request that fails."""
+
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from rota.domain.errors import (
+    BadInputError,
+    BusyError,
+    ConflictError,
+    NotFoundError,
+    OutageError,
+    TooLargeError,
+    UrlsRejectedError,
+)
+from rota.domain.validation import describe_problems
+
+RETRY_AFTER_S = 2
+
+_STATUSES = {
+    TooLargeError: 413,
+    BadInputError: 400,
+    ClientDisconnect: 400,
+    NotFoundError: 404,
+    ConflictError: 409,
+    BusyError: 429,
+    OutageError: 503,
+}
+EXPECTED = (HTTPException, RequestValidationError, *_STATUSES)
+
+
+class Rejection(BaseModel):
+    url: str
+    reason: str
+
+
+class Failure(BaseModel):
+    error: str
+    rejected: list[Rejection] | None = None
+
+
+FAILURE_RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {"model": Failure} for status in sorted({401, 403, 408, *_STATUSES.values()})
+}
+
+
+async def answer_failure(_request: Request, error: Exception) -> Response:
+    match error:
+        case HTTPException():
+            return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+        case RequestValidationError():
+            return JSONResponse({"error": describe_problems(error.errors())}, 400)
+        case UrlsRejectedError():
+            return JSONResponse({"error": str(error), "rejected": error.rejected}, 400)
+    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    headers = {"retry-after": str(RETRY_AFTER_S)} if status in (429, 503) else None
+    return JSONResponse({"error": str(error)}, status, headers)

@@ -1,0 +1,119 @@
+"""`rota config show`, `set` and `unset`: the settings of a running Rota."""
+
+import json
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cli.admin_client import AdminClient
+from cli.options import DEFAULT_DATA, Config, Data, Json
+from cli.output import console, error_console, print_fields, print_json
+from cli.watching import View
+from rota.domain.errors import RotaError
+from rota.domain.text import one_line
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only report what it would do.")]
+
+app = typer.Typer()
+
+
+@app.command()
+def show(
+    prefix: Annotated[
+        str | None,
+        typer.Argument(help="Like rotation or serve.swr_ttl.", show_default="all that are set"),
+    ] = None,
+    config: Config = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Show the settings in force, and where each comes from."""
+    found = AdminClient.find(config, data).call("GET", "config")
+    shown = [
+        one
+        for one in found["settings"]
+        if (one["key"].startswith(prefix) if prefix else one["in_file"] or one["override"])
+    ]
+    if not shown:
+        raise RotaError(f"no setting begins with {one_line(str(prefix))}")
+    if as_json:
+        print_json({**found, "settings": shown})
+        return
+    print_fields((one["key"], f"{_text(one['value'])}  ({_source(one)})") for one in shown)
+    for warning in found["warnings"]:
+        error_console.print(f"warning: {warning}", style="yellow")
+
+
+@app.command("set")
+def set_overrides(
+    pairs: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...")],
+    dry_run: DryRun = False,
+    config: Config = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Override settings in every process, with no restart. A value is text, TOML or JSON."""
+    if not all("=" in pair for pair in pairs):
+        raise typer.BadParameter("write each like rotation.default_interval=12h")
+    values = {key.strip(): _value(text) for key, _, text in (one.partition("=") for one in pairs)}
+    _change({"set": values, "dry_run": dry_run}, config, data, as_json)
+
+
+@app.command()
+def unset(
+    keys: Annotated[list[str], typer.Argument(metavar="KEY...")],
+    dry_run: DryRun = False,
+    config: Config = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Clear overrides, so that the file or the default applies again."""
+    _change({"clear": keys, "dry_run": dry_run}, config, data, as_json)
+
+
+def _change(asked: View, config: Path | None, data: Path, as_json: bool) -> None:
+    report = AdminClient.find(config, data).call("POST", "config", asked)
+    if as_json:
+        print_json(report)
+    if report["error"]:
+        raise RotaError(report["error"])
+    if as_json:
+        return
+    for change in report["changes"]:
+        verb = "is now" if report["is_written"] else "would be"
+        console.print(
+            f"{change['key']} {verb} {_text(change['after'])}, from {_text(change['before'])}"
+        )
+    for key in report["no_op"]:
+        console.print(f"{key} is unchanged")
+    for key in report["pending_restart"]:
+        console.print(f"{key} takes effect when the api restarts", style="yellow")
+
+
+def _value(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with suppress(ValueError, RecursionError, TypeError):
+        value = tomllib.loads(f"value = {text}")["value"]
+        return json.loads(json.dumps(value))  # A TOML time is no JSON, and stays text.
+    return text.strip()
+
+
+def _text(value: Any) -> str:
+    return one_line(value if isinstance(value, str) else json.dumps(value), 300)
+
+
+def _source(setting: View) -> str:
+    if not (override := setting["override"]):
+        return str(setting["winner"])
+    notes = {
+        f"ignored: {override['invalid']}": override["invalid"],
+        f"masks the file's new {_text(setting['file'])}": override["masking"],
+        "redundant": override["redundant"],
+        "pending restart": setting["pending_restart"],
+    }
+    source = f"override by {override['author']} at {override['at']}"
+    return "; ".join([source, *(note for note, applies in notes.items() if applies)])

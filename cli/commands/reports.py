@@ -1,0 +1,96 @@
+"""Commands that list pages, the backlog, and what crawlers ask for."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from cli.admin_client import AdminClient
+from cli.commands.status import PANEL
+from cli.options import DEFAULT_DATA, Config, Data, Json
+from cli.output import console, print_json
+from cli.watching import View
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=PANEL)
+def pages(
+    prefix: Annotated[str, typer.Argument(help="How their URLs begin.")] = "",
+    limit: Annotated[int, typer.Option(min=1, help="How many at most.")] = 50,
+    config: Config = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """List stored pages."""
+    found = list(islice(AdminClient.find(config, data).each("pages", prefix=prefix), limit))
+    _print_rows(found, ("rendered_at", "status", "size", "device", "url"), as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def page(
+    url: str,
+    device: Annotated[str | None, typer.Option(help="Which one.", show_default="the first")] = None,
+    config: Config = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Print a stored page's HTML, whether or not it may be served."""
+    asked = {"url": url, "device": device or ""}
+    html = AdminClient.find(config, data).fetch("GET", "pages/body", query=asked)
+    if as_json:
+        print_json({"html": html.decode(errors="replace")})
+    else:
+        sys.stdout.buffer.write(html)
+
+
+@app.command(rich_help_panel=PANEL)
+def backlog(
+    recount: Annotated[bool, typer.Option("--recount", help="Count now.")] = False,
+    config: Config = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Show what is due now, and in each of the next 24 hours."""
+    client = AdminClient.find(config, data)
+    found = (not recount and client.call("GET", "backlog")) or client.call("POST", "backlog")
+    if as_json:
+        print_json(found)
+        return
+    console.print(f"{found['due']} due at {found['counted_at']}, {found['in_flight']} in flight")
+    _print_rows(found["next_hours"], ("start", "due"), as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def unrouted(config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Show where crawlers and redirects go that no prerender route takes."""
+    found = AdminClient.find(config, data).call("GET", "unrouted")
+    _print_rows(found, ("route_class", "requests", "redirects", "segment"), as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def breadth(
+    days: Annotated[int, typer.Option(min=1, max=31, help="How many.")] = 7,
+    config: Config = None,
+    data: Data = DEFAULT_DATA,
+    as_json: Json = False,
+) -> None:
+    """Show how many distinct URLs each bot asked for, per day."""
+    found = AdminClient.find(config, data).call("GET", "crawl-breadth", query={"days": str(days)})
+    _print_rows(found, ("day", "urls", "bot"), as_json)
+
+
+def _print_rows(rows: Sequence[View], columns: Iterable[str], as_json: bool) -> None:
+    if as_json:
+        print_json(rows)
+        return
+    if not rows:
+        console.print("None.")
+        return
+    cells = [[name.replace("_", " "), *(str(row[name]) for row in rows)] for name in columns]
+    widths = [max(map(len, column)) for column in cells]
+    for place, line in enumerate(zip(*cells, strict=True)):
+        text = "  ".join(map(str.ljust, line, widths)).rstrip()
+        console.print(text, style=None if place else "bold")

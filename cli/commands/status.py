@@ -1,0 +1,106 @@
+"""`rota status`: the whole installation on one screen."""
+
+from datetime import timedelta
+
+import typer
+
+from cli.admin_client import AdminClient
+from cli.options import DEFAULT_DATA, Config, Data, Json
+from cli.output import console, counts_line, print_fields, print_json
+from cli.watching import View
+from rota.domain.times import format_duration
+
+PANEL = "Watch and steer"
+LINES_PER_LIST = 3
+
+Field = tuple[str, object]
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=PANEL)
+def status(config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Show what is wrong, if anything, and what Rota is doing."""
+    client = AdminClient.find(config, data)
+    overview, alerts = client.call("GET", "overview"), client.call("GET", "alerts")
+    roots, probe = list(client.each("sitemaps")), client.call("GET", "probe")
+    if as_json:
+        print_json({**overview, "alerts": alerts, "sitemaps": roots, "probe": probe})
+        return
+    console.print(f"Rota {overview['version']} for {', '.join(overview['domains'])}", style="bold")
+    firing = [alert for alert in alerts if alert["standing"] in ("bad", "watch")]
+    for alert in firing:
+        line = f"{alert['standing']}: {alert['title']} ({alert['reading']}; {alert['name']})"
+        console.print(line, style="red" if alert["standing"] == "bad" else "yellow")
+    if "worker" not in overview["roles"]:
+        console.print("bad: no worker has reported for two minutes", style="red")
+    elif not firing:
+        console.print("No alert is firing.", style="green")
+    print_fields(
+        [
+            *_counts(overview),
+            *_few("Paused", [_pause(one) for one in overview["pauses"] if one["paused"]]),
+            *_few("Withheld", [_invalidation(one) for one in overview["invalidations"]]),
+            *_few("Sitemap", list(map(_root, roots))),
+            ("Probe", _probe(probe)),
+            *_few("Running", [f"{one['kind']} {one['key']}" for one in overview["running"]]),
+            *_few("Parked", [_parked(one) for one in overview["outbox"]["latest_parked"]]),
+            *_few("Warning", overview["warnings"]),
+            ("Console", f"{client.url}/console"),
+        ]
+    )
+
+
+def _few(name: str, lines: list[str]) -> list[Field]:
+    more = [f"and {len(lines) - LINES_PER_LIST} more"] if len(lines) > LINES_PER_LIST else []
+    return [(name, line) for line in (*lines[:LINES_PER_LIST], *more)]
+
+
+def _counts(overview: View) -> list[Field]:
+    if not (counts := overview["counts"]):
+        return [("URLs", "not counted yet")]
+    age = format_duration(timedelta(seconds=round(counts["age_seconds"])))
+    kinds = counts_line(
+        {name: counts[name] for name in ("listed", "suppressed", "changed", "failing")}
+    )
+    outbox = overview["outbox"]
+    return [
+        ("URLs", f"{counts['targets']:,}" + (f" ({kinds})" if kinds else "")),
+        ("Pages", f"{counts['pages']:,}"),
+        ("Queue", f"{counts['due']:,} due, {overview['in_flight']:,} in flight"),
+        (
+            "Outbox",
+            f"{counts['outbox_depth']:,} events, the oldest due {outbox['age_seconds']:.0f}s ago",
+        ),
+        ("Counted", f"{age} ago"),
+    ]
+
+
+def _pause(pause: View) -> str:
+    return f"{pause['scope']}, by {pause['set_by']} at {pause['set_at']}"
+
+
+def _invalidation(one: View) -> str:
+    return f"{one['scope']} up to {one['epoch']} ({one['author']}: {one['reason']})"
+
+
+def _parked(event: View) -> str:
+    return f"{event['url']}: {event['parked_because']}"
+
+
+def _root(root: View) -> str:
+    walk = root["walk"]
+    trouble = {
+        "failed": len(walk["failed"]) + walk["failed_overflow"],
+        "held back": sum(hold["held"] for hold in walk["hold_back"]),
+    }
+    line = f"{root['url']}: {root['entries']:,} entries, {walk['state']} at {walk['updated_at']}"
+    return line + (f"; {counts_line(trouble)}" if any(trouble.values()) else "")
+
+
+def _probe(probe: View) -> str:
+    if not probe["rules"]:
+        return "no rules"
+    mode: str = probe["mode"] + (", dry run" if probe["dry_run"] else "")
+    sweep = probe["sweep"]["running"] or probe["sweep"]["last"]
+    return mode + (f"; sweep {sweep['state']}: {counts_line(sweep['counts'])}" if sweep else "")

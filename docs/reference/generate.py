@@ -1,0 +1,125 @@
+"""Writes the three references from the code: python -m docs.reference.generate"""
+
+import json
+from pathlib import Path
+
+import typer
+
+from cli.main import app
+from rota.domain.metrics.catalogue import METRICS
+from rota.domain.settings import Settings
+from rota.domain.settings.layers import KEYS, NEEDS_RESTART, is_file_only, shown_values
+
+FOLDER = Path(__file__).parent
+NOTE = "Generated from the code by `python -m docs.reference.generate`."
+SHARED_OPTIONS = ("--config", "--data", "--json")
+PAGES = {
+    "domains": "urls",
+    "urls": "urls",
+    "routes": "urls",
+    "rotation": "rotation",
+    "upkeep": "upkeep",
+    "serve": "serving",
+    "invalidation": "serving",
+    "sitemap": "sitemaps",
+    "change_probe": "change-probe",
+    "renderer": "rendering",
+    "mqtt": "fleet-protocol",
+}
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        "| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines
+    )
+
+
+def accepted(schema):
+    if options := [one for one in schema.get("anyOf", ()) if one.get("type") != "null"]:
+        return " or ".join(map(accepted, options))
+    if "enum" in schema:
+        return ", ".join(f"`{word}`" for word in schema["enum"])
+    if "examples" in schema:
+        return "duration"
+    if "minimum" in schema and "maximum" in schema:
+        return f"{schema['minimum']:,.12g} to {schema['maximum']:,.12g}"
+    words = {"array": "list", "object": "table", "string": "text", "boolean": "true or false"}
+    return words.get(schema.get("type"), "number")
+
+
+def schema_of(key, root):
+    schema = root
+    for name in key.split("."):
+        schema = root["$defs"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+        schema = schema["properties"][name]
+    return schema
+
+
+def settings_page():
+    root, defaults, rows = Settings.model_json_schema(), shown_values(Settings()), []
+    for key in KEYS:
+        default = json.dumps(defaults[key]).replace('"', "")
+        page = PAGES.get(key.partition(".")[0], "settings")
+        rows.append(
+            [
+                f"[`{key}`](../{page}.md)",
+                "" if defaults[key] is None else f"`{default}`",
+                accepted(schema_of(key, root)),
+                "no" if is_file_only(key) else "after a restart" if key in NEEDS_RESTART else "yes",
+            ]
+        )
+    intro = "Each key links to the page that explains it."
+    listed = table(["Key", "Default", "Takes", "Override"], rows)
+    return f"# All settings\n\n{NOTE}\n{intro}\n\n{listed}\n"
+
+
+def commands(group=None, name="rota"):
+    group = group or typer.main.get_command(app)
+    for own_name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{name} {own_name}")
+        else:
+            yield f"{name} {own_name}", command
+
+
+def commands_page():
+    parts = [
+        f"# All commands\n\n{NOTE}\n[Commands](../commands.md) explains "
+        f"{', '.join(f'`{option}`' for option in SHARED_OPTIONS)}, which most of them take."
+    ]
+    for name, command in commands():
+        arguments = [one for one in command.params if one.param_type_name == "argument"]
+        words = [(one.metavar or one.name.upper(), one.required) for one in arguments]
+        usage = " ".join([name, *(word if needed else f"[{word}]" for word, needed in words)])
+        options = [
+            f"- `{'`, `'.join([*one.opts, *one.secondary_opts])}`: {one.help}"
+            for one in command.params
+            if one not in arguments and one.opts[0] not in SHARED_OPTIONS
+        ]
+        parts.append("\n\n".join(filter(None, [f"## `{usage}`", command.help, "\n".join(options)])))
+    return "\n\n".join(parts) + "\n"
+
+
+def metrics_page():
+    rows = [
+        [f"`{metric.exposed_name}`", metric.kind, ", ".join(metric.labels), metric.help]
+        for metric in METRICS.values()
+    ]
+    intro = "[Monitoring](../monitoring.md) says how they are gathered."
+    return (
+        f"# All metrics\n\n{NOTE}\n{intro}\n\n{table(['Name', 'Type', 'Labels', 'Counts'], rows)}\n"
+    )
+
+
+def pages():
+    return {
+        "settings.md": settings_page(),
+        "commands.md": commands_page(),
+        "metrics.md": metrics_page(),
+    }
+
+
+if __name__ == "__main__":
+    for file_name, text in pages().items():
+        (FOLDER / file_name).write_text(text)
