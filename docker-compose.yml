@@ -155,6 +155,9 @@ services:
         until temporal operator namespace describe --namespace default; do
           temporal operator namespace create --namespace default --retention 1d || sleep 2
         done
+        # Before the first rotation starts. If this fails, the worker registers them.
+        temporal operator search-attribute create --namespace default \
+          --name RotaRoute --type Keyword --name RotaState --type KeywordList || true
     depends_on: [temporal]
 
   temporal-ui:

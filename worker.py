@@ -25,6 +25,7 @@ from workflows.client import connect
 from workflows.operations import OPERATION_WORKFLOWS
 from workflows.rotation import Rotation
 from workflows.schedules import keep_schedules
+from workflows.search_attributes import SearchAttributes
 from workflows.starter import Starter
 from workflows.ticks import TICK_WORKFLOWS
 from workflows.upkeep import Upkeep
@@ -47,10 +48,12 @@ async def run_worker(settings: Settings) -> None:
         await check_schema(database)
         live = LiveSettings(settings)
         await live.start(database)
-        rotation = RotationActivities(database, live)
         upkeep = UpkeepActivities(database, live)
         operations = OperationActivities(bulk_database, origin, live)
         client = await connect(settings.temporal)
+        attributes = SearchAttributes(client)
+        await attributes.check()
+        rotation = RotationActivities(database, live, lambda: attributes.are_usable)
         await begin_due_sweep(database, live.current.change_probe, is_tick=False, is_startup=True)
         worker = Worker(
             client,
@@ -84,6 +87,7 @@ async def run_worker(settings: Settings) -> None:
             await run_together(
                 _outlast(running),
                 keep_schedules(client, task_queue, live),
+                attributes.run(),
                 Starter(client, task_queue, database, listener).run(),
                 Reprober(bulk_database, origin, live, listener).run(),
                 live.run(database, listener),

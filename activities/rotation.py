@@ -1,5 +1,7 @@
 """The two activities of a rotation. Each is one transaction that returns the next wait."""
 
+from collections.abc import Callable
+
 from temporalio import activity
 
 from activities.failures import outage_as_failure
@@ -18,9 +20,12 @@ from rota.store.states import read_state
 
 
 class RotationActivities:
-    def __init__(self, database: Database, live: LiveSettings) -> None:
+    def __init__(
+        self, database: Database, live: LiveSettings, can_list: Callable[[], bool] = lambda: False
+    ) -> None:
         self._database = database
         self._live = live
+        self._can_list = can_list
 
     @activity.defn
     async def offer(self, url: str) -> NextStep:
@@ -34,7 +39,10 @@ class RotationActivities:
         with outage_as_failure():
             if not await self._is_own_rotation(start.url):
                 return await self._forward(start)
-            return await settle_url(self._database, self._live.current, start.url, start.requests)
+            listed = start.listing if self._can_list() else None
+            return await settle_url(
+                self._database, self._live.current, start.url, start.requests, listed
+            )
 
     async def _is_own_rotation(self, url: str) -> bool:
         """An outside tool may start a rotation under any id, and with any spelling of a URL."""

@@ -10,6 +10,7 @@ import structlog
 from api.services import Services
 from rota.domain.errors import OutageError
 from rota.domain.metrics.catalogue import SIGNALS
+from rota.domain.rotation.listing import listed_route
 from rota.process.lifecycle import within
 from rota.store.notifications import Channel, Listener
 from rota.store.outbox import (
@@ -19,7 +20,7 @@ from rota.store.outbox import (
     postpone_delivery,
     reserve_deliveries,
 )
-from workflows.client import CALL_TIMEOUT, has_timed_out, signal_name, signal_rotation
+from workflows.client import CALL_TIMEOUT, has_timed_out, signal_name, signal_rotation, was_refused
 
 # Small, so that a result never waits long behind a batch of admissions.
 BATCH_SIZE = 32
@@ -30,6 +31,8 @@ IDLE_WAIT_S = 1
 BATCH_GAP_S = 0.05
 FIRST_RETRY_WAIT = timedelta(milliseconds=250)
 MAX_RETRY_WAIT = timedelta(seconds=10)
+# How long signals go without the route once Temporal has refused its search attribute.
+ROUTELESS_S = 30
 
 log = structlog.get_logger()
 
@@ -41,6 +44,7 @@ class Relay:
         self._is_stalled = False
         self._has_background = False
         self._next_look_at = 0.0
+        self._routeless_until = 0.0
         listener.subscribe(Channel.OUTBOX, lambda _: self._woken.set())
 
     async def run(self) -> None:
@@ -90,16 +94,33 @@ class Relay:
     async def _signal(self, delivery: Delivery) -> OutageError | None:
         meter, name = self._services.database.meter, signal_name(delivery.kind)
         try:
-            await signal_rotation(
-                self._services.temporal,
-                self._services.settings.temporal.task_queue,
-                delivery.url,
-                delivery.kind,
-                delivery.id,
-                delivery.summary,
-            )
+            await self._send_with_route(delivery)
         except OutageError as error:
             meter.count(SIGNALS, name, "timed_out" if has_timed_out(error) else "failed")
             return error
         meter.count(SIGNALS, name, "ok")
         return None
+
+    async def _send_with_route(self, delivery: Delivery) -> None:
+        """A rotation that starts with its route is spared an upsert."""
+        if time.monotonic() < self._routeless_until:
+            await self._send(delivery)
+            return
+        try:
+            await self._send(delivery, listed_route(delivery.url, self._services.settings))
+        except OutageError as error:
+            if not was_refused(error):
+                raise
+            await self._send(delivery)
+            self._routeless_until = time.monotonic() + ROUTELESS_S
+
+    async def _send(self, delivery: Delivery, route: str | None = None) -> None:
+        await signal_rotation(
+            self._services.temporal,
+            self._services.settings.temporal.task_queue,
+            delivery.url,
+            delivery.kind,
+            delivery.id,
+            delivery.summary,
+            route,
+        )

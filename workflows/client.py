@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
+from temporalio.common import SearchAttributePair, TypedSearchAttributes
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from rota.domain.errors import BadInputError, OutageError
@@ -15,6 +16,7 @@ from rota.domain.messages import ROTATION_WORKFLOW
 from rota.domain.settings.deployment import TemporalSettings
 from rota.domain.text import one_line
 from workflows.inbox import EVENT_ID_FIELD
+from workflows.labels import ROUTE
 
 CALL_TIMEOUT = timedelta(seconds=5)
 
@@ -56,12 +58,20 @@ async def check_temporal(client: Client, limit: timedelta = CALL_TIMEOUT) -> Non
 
 
 async def signal_rotation(
-    client: Client, task_queue: str, url: str, kind: EventKind, event_id: int, summary: str
+    client: Client,
+    task_queue: str,
+    url: str,
+    kind: EventKind,
+    event_id: int,
+    summary: str,
+    route: str | None = None,
 ) -> None:
     """Tell a rotation of an outbox row.
 
     Always by signal-with-start: a plain start is swallowed by a run that is about to close.
+    Only a start takes the route, but Temporal refuses any call that names an unknown attribute.
     """
+    attributes = TypedSearchAttributes([SearchAttributePair(ROUTE, route)]) if route else None
     try:
         await client.start_workflow(
             ROTATION_WORKFLOW,
@@ -70,6 +80,7 @@ async def signal_rotation(
             task_queue=task_queue,
             start_signal=signal_name(kind),
             start_signal_args=[{EVENT_ID_FIELD: event_id, "summary": summary}],
+            search_attributes=attributes,
             rpc_timeout=CALL_TIMEOUT,
         )
     except (RuntimeError, RPCError) as error:
@@ -83,6 +94,11 @@ def signal_name(kind: EventKind) -> str:
 def has_timed_out(outage: OutageError) -> bool:
     late = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED)
     return isinstance(outage.__cause__, RPCError) and outage.__cause__.status in late
+
+
+def was_refused(outage: OutageError) -> bool:
+    cause = outage.__cause__
+    return isinstance(cause, RPCError) and cause.status == RPCStatusCode.INVALID_ARGUMENT
 
 
 def workflow_link(settings: TemporalSettings, workflow_id: str) -> str | None:

@@ -1,11 +1,18 @@
 """What an operator reads about a rotation in the Temporal UI."""
 
 from datetime import timedelta
+from typing import Any
 
-from rota.domain.messages import NextStep, RotationStatus
+from temporalio.common import SearchAttributeKey, SearchAttributeUpdate, TypedSearchAttributes
+
+from rota.domain.messages import Listing, NextStep, RotationStatus
 from rota.domain.records import Phase
 from rota.domain.text import markdown_text, one_line
 from rota.domain.times import format_duration
+
+ROUTE = SearchAttributeKey.for_keyword("RotaRoute")
+# A list, because a changed page can be in backoff too.
+STATE = SearchAttributeKey.for_keyword_list("RotaState")
 
 # Temporal refuses a summary of over 400 bytes, and that would stall the workflow.
 _MAX_SUMMARY_BYTES = 300
@@ -23,6 +30,17 @@ _WAITING_FOR: dict[str | None, str] = {
 
 def status_of(url: str, step: NextStep) -> RotationStatus:
     return RotationStatus(url, step.phase, _WAITING_FOR[step.phase], step.until, step.reason)
+
+
+def listing_in(attributes: TypedSearchAttributes) -> Listing:
+    return Listing(attributes.get(ROUTE), list(attributes.get(STATE) or ()))
+
+
+def attribute_updates(listing: Listing) -> list[SearchAttributeUpdate[Any]]:
+    return [
+        ROUTE.value_set(listing.route) if listing.route else ROUTE.value_unset(),
+        STATE.value_set(listing.states) if listing.states else STATE.value_unset(),
+    ]
 
 
 def timer_summary(step: NextStep) -> str:

@@ -27,7 +27,13 @@ with workflow.unsafe.imports_passed_through():
     )
     from rota.domain.records import Phase
     from rota.domain.text import one_line
-    from workflows.labels import current_details, status_of, timer_summary
+    from workflows.labels import (
+        attribute_updates,
+        current_details,
+        listing_in,
+        status_of,
+        timer_summary,
+    )
 
 # About five renders. A sleeping workflow is replayed whenever it wakes, so a short run is cheaper.
 EVENTS_PER_RUN = 56
@@ -97,13 +103,17 @@ class Rotation:
     async def _settle(self) -> NextStep:
         self._inbox.has_news = False
         requests = self._inbox.requests
+        listing = listing_in(workflow.info().typed_search_attributes)
         step = await workflow.execute_local_activity_method(
             RotationActivities.settle,
-            RotationStart(self._url, requests),
+            RotationStart(self._url, requests, listing=listing),
             start_to_close_timeout=ACTIVITY_TIMEOUT,
             retry_policy=ACTIVITY_RETRIES,
         )
         self._inbox.discard(requests)
+        # The activity compares, because a replay no longer sees an attribute that was removed.
+        if step.listing:
+            workflow.upsert_search_attributes(attribute_updates(step.listing))
         return step
 
     async def _offer(self) -> NextStep:

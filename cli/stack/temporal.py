@@ -8,6 +8,7 @@ from cli.stack.children import Child, Program, running_child
 from cli.stack.data_folder import DataFolder
 from rota.domain.settings.deployment import TemporalSettings
 from workflows.client import connect
+from workflows.search_attributes import SearchAttributes
 
 LOOPBACK = "127.0.0.1"
 
@@ -38,4 +39,6 @@ async def running_temporal(
     reached = TemporalSettings(address=embedded_address(settings), namespace=settings.namespace)
     async with running_child(Program("temporal", command, cwd=home), folder) as child:
         await child.wait_until_ready(lambda: connect(reached))
+        # Before any role starts, so that the first rotations are listed too.
+        await SearchAttributes(await connect(reached)).check()
         yield child

@@ -22,11 +22,21 @@ class OutsideRequest:
 
 
 @dataclass(frozen=True)
+class Listing:
+    """The values of a rotation's search attributes."""
+
+    route: str | None = None
+    states: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class RotationStart:
     url: str
     requests: list[OutsideRequest] = field(default_factory=list)
     failures: int = 0
     """Activities that failed in a row, which sets the wait before the next try."""
+    listing: Listing | None = None
+    """What the run is listed under now, for a settle to compare."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,8 @@ class NextStep:
     reason: str
     delay_ms: int | None = None
     until: str | None = None
+    listing: Listing | None = None
+    """Set only when the search attributes must change."""
 
 
 @dataclass(frozen=True)
