@@ -39,7 +39,7 @@ class RotationActivities:
         with outage_as_failure():
             if not await self._is_own_rotation(start.url):
                 return await self._forward(start)
-            listed = start.listing if self._can_list() else None
+            listed = start.facets if self._can_list() else None
             return await settle_url(
                 self._database, self._live.current, start.url, start.requests, listed
             )

@@ -11,13 +11,13 @@ from activities.adoption import adopt_canonical
 from activities.probe.renders import record_renders
 from rota.domain.errors import OutageError
 from rota.domain.events import Decision, Event, EventKind
-from rota.domain.messages import Listing, NextStep, OutsideRequest
+from rota.domain.messages import Facets, NextStep, OutsideRequest
 from rota.domain.metrics.renders import measure_change_lag, measure_decision
 from rota.domain.records import TargetState, UrlState
 from rota.domain.rotation.admission import ensure_job
 from rota.domain.rotation.apply import apply_event
 from rota.domain.rotation.attempt import Attempt
-from rota.domain.rotation.listing import listing_of
+from rota.domain.rotation.facets import facets_of
 from rota.domain.rotation.requests import file_ask, file_change, request_summary
 from rota.domain.rotation.waits import next_step, offer_due_jobs
 from rota.domain.serving.render_now import handback_of
@@ -40,11 +40,11 @@ async def settle_url(
     settings: Settings,
     url: str,
     requests: Sequence[OutsideRequest] = (),
-    listed: Listing | None = None,
+    listed: Facets | None = None,
 ) -> NextStep:
     """One transaction, unless an event fails. Raises `OutageError` with nothing applied.
 
-    Given how the rotation is `listed`, the step carries the new listing if that differs.
+    Given how the rotation is `listed`, the step carries the new facets if that differs.
     """
     try:
         return await _settle(database, settings, url, requests, listed)
@@ -79,7 +79,7 @@ async def _settle(
     settings: Settings,
     url: str,
     requests: Sequence[OutsideRequest] = (),
-    listed: Listing | None = None,
+    listed: Facets | None = None,
     only_id: int | None = None,
 ) -> NextStep:
     async with database.transaction() as connection:
@@ -112,8 +112,8 @@ async def _settle(
         await add_events(connection, handovers)
         await log_decisions(connection, url, logged)
     step = next_step(state, now)
-    if listed and step.phase and (listing := listing_of(state, settings)) != listed:
-        step = replace(step, listing=listing)
+    if listed and step.phase and (facets := facets_of(state, settings)) != listed:
+        step = replace(step, facets=facets)
     return replace(step, reason=logged[-1].summary) if logged and not step.phase else step
 
 

@@ -10,7 +10,7 @@ import structlog
 from api.services import Services
 from rota.domain.errors import OutageError
 from rota.domain.metrics.catalogue import SIGNALS
-from rota.domain.rotation.listing import listed_route
+from rota.domain.rotation.facets import listed_route
 from rota.process.lifecycle import within
 from rota.store.notifications import Channel, Listener
 from rota.store.outbox import (

@@ -5,7 +5,7 @@ from typing import Any
 
 from temporalio.common import SearchAttributeKey, SearchAttributeUpdate, TypedSearchAttributes
 
-from rota.domain.messages import Listing, NextStep, RotationStatus
+from rota.domain.messages import Facets, NextStep, RotationStatus
 from rota.domain.records import Phase
 from rota.domain.text import markdown_text, one_line
 from rota.domain.times import format_duration
@@ -32,14 +32,14 @@ def status_of(url: str, step: NextStep) -> RotationStatus:
     return RotationStatus(url, step.phase, _WAITING_FOR[step.phase], step.until, step.reason)
 
 
-def listing_in(attributes: TypedSearchAttributes) -> Listing:
-    return Listing(attributes.get(ROUTE), list(attributes.get(STATE) or ()))
+def facets_in(attributes: TypedSearchAttributes) -> Facets:
+    return Facets(attributes.get(ROUTE), list(attributes.get(STATE) or ()))
 
 
-def attribute_updates(listing: Listing) -> list[SearchAttributeUpdate[Any]]:
+def attribute_updates(facets: Facets) -> list[SearchAttributeUpdate[Any]]:
     return [
-        ROUTE.value_set(listing.route) if listing.route else ROUTE.value_unset(),
-        STATE.value_set(listing.states) if listing.states else STATE.value_unset(),
+        ROUTE.value_set(facets.route) if facets.route else ROUTE.value_unset(),
+        STATE.value_set(facets.states) if facets.states else STATE.value_unset(),
     ]
 
 

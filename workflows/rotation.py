@@ -30,7 +30,7 @@ with workflow.unsafe.imports_passed_through():
     from workflows.labels import (
         attribute_updates,
         current_details,
-        listing_in,
+        facets_in,
         status_of,
         timer_summary,
     )
@@ -103,17 +103,17 @@ class Rotation:
     async def _settle(self) -> NextStep:
         self._inbox.has_news = False
         requests = self._inbox.requests
-        listing = listing_in(workflow.info().typed_search_attributes)
+        facets = facets_in(workflow.info().typed_search_attributes)
         step = await workflow.execute_local_activity_method(
             RotationActivities.settle,
-            RotationStart(self._url, requests, listing=listing),
+            RotationStart(self._url, requests, facets=facets),
             start_to_close_timeout=ACTIVITY_TIMEOUT,
             retry_policy=ACTIVITY_RETRIES,
         )
         self._inbox.discard(requests)
         # The activity compares, because a replay no longer sees an attribute that was removed.
-        if step.listing:
-            workflow.upsert_search_attributes(attribute_updates(step.listing))
+        if step.facets:
+            workflow.upsert_search_attributes(attribute_updates(step.facets))
         return step
 
     async def _offer(self) -> NextStep:

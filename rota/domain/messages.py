@@ -22,7 +22,7 @@ class OutsideRequest:
 
 
 @dataclass(frozen=True)
-class Listing:
+class Facets:
     """The values of a rotation's search attributes."""
 
     route: str | None = None
@@ -35,7 +35,7 @@ class RotationStart:
     requests: list[OutsideRequest] = field(default_factory=list)
     failures: int = 0
     """Activities that failed in a row, which sets the wait before the next try."""
-    listing: Listing | None = None
+    facets: Facets | None = None
     """What the run is listed under now, for a settle to compare."""
 
 
@@ -47,7 +47,7 @@ class NextStep:
     reason: str
     delay_ms: int | None = None
     until: str | None = None
-    listing: Listing | None = None
+    facets: Facets | None = None
     """Set only when the search attributes must change."""
 
 

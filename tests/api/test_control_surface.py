@@ -59,10 +59,22 @@ async def test_schemathesis_finds_no_5xx_and_no_reply_outside_its_schema(start_r
         auth.openapi.fleet = {{ username = "fleet", password = "{FLEET_PASSWORD}" }}
         parameters."query.url" = "{site.url("/p/1")}"
     """)
+    document = await rota.request("GET", f"{rota.control}/openapi.json", headers=ADMIN)
+    (shell.cwd / "openapi.json").write_bytes(document.body)
     conformances = ("status_code", "content_type", "response_schema")
     checks = ",".join(["not_a_server_error", *(f"{name}_conformance" for name in conformances)])
     run = await shell.run(
-        *("run", f"{rota.control}/openapi.json", "--checks", checks, "--seed", "1", "--no-color"),
+        *(
+            "run",
+            "openapi.json",
+            "--url",
+            rota.control,
+            "--checks",
+            checks,
+            "--seed",
+            "1",
+            "--no-color",
+        ),
         *("--phases", "coverage,fuzzing", "--max-examples", "15", "--generation-database", "none"),
         program=Path(sys.executable).with_name("schemathesis"),
     )

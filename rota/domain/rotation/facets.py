@@ -1,6 +1,6 @@
 """The route and the states under which an operator finds a rotation."""
 
-from rota.domain.messages import Listing
+from rota.domain.messages import Facets
 from rota.domain.records import Phase, StrikeKind, TargetState, UrlState
 from rota.domain.routes import route_name
 from rota.domain.settings import Settings
@@ -18,7 +18,7 @@ def listed_route(url: str, settings: Settings) -> str | None:
         return None
 
 
-def listing_of(state: UrlState, settings: Settings) -> Listing:
+def facets_of(state: UrlState, settings: Settings) -> Facets:
     """Each state lasts through the render that may end it, so an offer never changes one."""
     target, job = state.target, state.job
     holds = {
@@ -26,7 +26,7 @@ def listing_of(state: UrlState, settings: Settings) -> Listing:
         "changed": job and job.changed_at,
         "suppressed": target and target.state is TargetState.SUPPRESSED,
     }
-    return Listing(listed_route(state.url, settings), [name for name in holds if holds[name]])
+    return Facets(listed_route(state.url, settings), [name for name in holds if holds[name]])
 
 
 def _is_backing_off(state: UrlState, settings: Settings) -> bool:
