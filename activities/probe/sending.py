@@ -16,7 +16,7 @@ from rota.domain.probe.requests import Probe
 from rota.domain.probe.signatures import Observation
 from rota.domain.settings.probe import ProbeSettings
 from rota.origin.client import OriginClient
-from rota.origin.probes import observe
+from rota.origin.probes import Unread, read_answer, send_probe
 from rota.store.database import Database
 from rota.store.probe.turns import Turn, end_turn, take_turn
 
@@ -48,16 +48,20 @@ class Sender:
     async def send(self, probes: Sequence[Probe]) -> list[Observation]:
         """Observes as many of the first probes as fit in the turn, and at least one."""
         self._ends_at = time.monotonic() + TURN_S
-        observations: dict[int, Observation] = {}
+        addresses = [probe.address for probe in probes]
+        answers: dict[int, Observation | Unread] = {}
         async with asyncio.TaskGroup() as slots:
             for _ in probes[: self._probe.concurrency]:
-                slots.create_task(self._fill_slot(probes, observations))
+                slots.create_task(self._fill_slot(probes, addresses, answers))
         if self._batch_size or self._had_push_back:
             self._close_batch()
-        return [observations[place] for place in range(self._sent)]
+        return [read_answer(answers[place]) for place in range(self._sent)]
 
     async def _fill_slot(
-        self, probes: Sequence[Probe], observations: dict[int, Observation]
+        self,
+        probes: Sequence[Probe],
+        addresses: Sequence[str],
+        answers: dict[int, Observation | Unread],
     ) -> None:
         rests_until = 0.0
         while (
@@ -70,9 +74,10 @@ class Sender:
             self._batch_began = self._batch_began if self._batch_size else now
             self._sent, self._batch_size = place + 1, self._batch_size + 1
             self._next_send = now + self._gap_s
-            observations[place] = seen = await observe(self._origin, probes[place], self._probe)
+            seen = await send_probe(self._origin, probes[place], addresses[place], self._probe)
+            answers[place] = seen
             self._rests_until = rests_until = time.monotonic() + self._gap_s
-            if seen.is_push_back:
+            if isinstance(seen, Observation) and seen.is_push_back:
                 self._had_push_back = True
                 self._quiet_until = max(self._quiet_until, time.monotonic() + seen.retry_after_s)
 

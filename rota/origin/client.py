@@ -3,12 +3,11 @@
 import re
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import timedelta
 from functools import lru_cache
 from typing import Literal, Self
 
-import ada_url
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
@@ -26,7 +25,8 @@ from rota.domain.urls import BadUrlError, parse_url
 MAX_CONNECTIONS = 512
 MAX_HEADER_BYTES = 65_536
 
-_PLAIN_URL = re.compile(r"(https?://[^/@]+)/[^#]*(?<!\?)")
+# The parser would change nothing after its origin, so it need not run.
+_PLAIN_URL = re.compile(r"(https?://[\w.:-]+)((?:/(?!\.)[\w.~-]*)+(?:\?[\w.~=&%-]+)?)", re.ASCII)
 
 
 class OriginError(OutageError):
@@ -118,11 +118,15 @@ class OriginClient:
         return site_headers(origin, self._settings)
 
 
+@lru_cache(maxsize=256)
+def _canonical_origin(origin: str) -> str:
+    return parse_url(origin).origin
+
+
 def _split(url: str) -> tuple[str, str]:
-    """Its origin, and the URL without credentials or fragment. Lighter than a full parse."""
-    with suppress(ValueError):
-        if found := _PLAIN_URL.fullmatch(ada_url.normalize_url(url)):
-            return found[1], found[0]
+    """Its origin, and the URL without credentials or fragment."""
+    if found := _PLAIN_URL.fullmatch(url):
+        return _canonical_origin(found[1]), _canonical_origin(found[1]) + found[2]
     parsed = parse_url(url)
     return parsed.origin, parsed.origin + parsed.path + (f"?{parsed.query}" if parsed.query else "")
 

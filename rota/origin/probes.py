@@ -3,6 +3,7 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from typing import NamedTuple
 
 import aiohttp
 
@@ -32,19 +33,43 @@ _SETUP_ERRORS = (
 _HEADERS = {"user-agent": profile_of("desktop").user_agent, "accept-encoding": "gzip, br"}
 
 
+class Unread(NamedTuple):
+    """A small 2xx answer. Reading many in a row takes less CPU than reading each as it comes."""
+
+    probe: Probe
+    content: bytes
+
+
 async def observe(origin: OriginClient, probe: Probe, settings: ProbeSettings) -> Observation:
+    return read_answer(await send_probe(origin, probe, probe.address, settings))
+
+
+def read_answer(answer: Observation | Unread) -> Observation:
+    if isinstance(answer, Observation):
+        return answer
+    try:
+        return Observation(body_signature(answer.probe.rule, answer.content))
+    except UnusableAnswerError as error:
+        return Observation(error=str(error))
+
+
+async def send_probe(
+    origin: OriginClient, probe: Probe, address: str, settings: ProbeSettings
+) -> Observation | Unread:
     request, body = probe.rule.request, probe.body
-    headers = _HEADERS | ({"content-type": "application/json"} if body else {})
+    headers = _HEADERS | {"content-type": "application/json"} if body else _HEADERS
     try:
         async with origin.fetch(
             request.method.upper() if request else "GET",
-            probe.address,
+            address,
             (headers | request.headers if request else headers).items(),
             _time_limit(settings.request_timeout),
             body,
             caller="probe",
             on_behalf_of=split_url(probe.url)[0],
         ) as response:
+            if response.status in PUSH_BACK_STATUSES and not _has_signal(probe, response.status):
+                return _pushed_back(response)
             content = await read_whole(response, settings.max_response_bytes)
     except OriginTimeoutError:
         return Observation(error="no answer within change_probe.request_timeout", is_push_back=True)
@@ -56,14 +81,24 @@ async def observe(origin: OriginClient, probe: Probe, settings: ProbeSettings) -
         return Observation(error=str(error))
     status, encoding = response.status, response.headers.get("content-encoding", IDENTITY).lower()
     try:
-        if _is_small(content, encoding):
-            return _read(probe, status, content, encoding, settings)
+        if status == 200 and _is_small(content, encoding):
+            return Unread(probe, content if encoding == IDENTITY else decode(content, encoding))
         return await asyncio.to_thread(_read, probe, status, content, encoding, settings)
     except (UnusableAnswerError, BadInputError) as error:
-        if status not in PUSH_BACK_STATUSES:
-            return Observation(error=str(error))
-        wait_s = retry_after_seconds(response.headers.get("retry-after", ""), datetime.now(UTC))
-        return Observation(error=str(error), is_push_back=True, retry_after_s=wait_s)
+        return (
+            _pushed_back(response)
+            if status in PUSH_BACK_STATUSES
+            else Observation(error=str(error))
+        )
+
+
+def _has_signal(probe: Probe, status: int) -> bool:
+    return any(signal.status == status for signal in probe.rule.status_signals)
+
+
+def _pushed_back(response: aiohttp.ClientResponse) -> Observation:
+    wait_s = retry_after_seconds(response.headers.get("retry-after", ""), datetime.now(UTC))
+    return Observation(None, f"the site answered {response.status}", True, wait_s)
 
 
 @cache

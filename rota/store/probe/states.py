@@ -1,6 +1,7 @@
 """Baselines and page records. A row goes when its target does."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from datetime import datetime
 
 from sqlalchemy import Select, select, text, update
@@ -12,7 +13,9 @@ from rota.domain.serving.invalidation import HEALING
 from rota.store.rows import from_row, is_any_of, to_row, upsert_rows
 from rota.store.tables import pages, probe_states, targets
 
-_READ = select(probe_states).where(is_any_of(probe_states.c.url, "urls"))
+_READ = select(*(probe_states.c[field.name] for field in fields(ProbeState))).where(
+    is_any_of(probe_states.c.url, "urls")
+)
 # The target's lock stands for its probe state, which may have no row yet.
 _LOCK_TARGETS = (
     select(targets.c.url)
@@ -34,9 +37,7 @@ async def read_probe_states(
     connection: AsyncConnection, urls: Sequence[str]
 ) -> dict[str, ProbeState]:
     """A URL with no row has an empty state."""
-    found = {
-        row[0]: from_row(ProbeState, row) for row in await connection.execute(_READ, {"urls": urls})
-    }
+    found = {row[0]: ProbeState(*row) for row in await connection.execute(_READ, {"urls": urls})}
     return {url: found.get(url) or ProbeState(url) for url in urls}
 
 
