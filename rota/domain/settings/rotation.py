@@ -1,9 +1,9 @@
 """The settings of a URL's rotation, and of the upkeep that repairs lost ones."""
 
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from rota.domain.settings.fields import (
     AnyCase,
@@ -22,12 +22,16 @@ Mode = AnyCase[Literal["off", "dry_run", "on"]]
 
 class RotationSettings(Section):
     default_interval: Duration = timedelta(hours=24)
-    cadence_mode: AnyCase[Literal["fixed", "ladder"]] = "fixed"
+    cadence_mode: AnyCase[Literal["fixed", "ladder", "adaptive"]] = "fixed"
     cadence_dry_run: bool = False
     ladder: Annotated[Listed[Duration], Field(max_length=32)] = tuple(
         timedelta(hours=hours) for hours in (6, 12, 24, 48)
     )
     promote_windows: Annotated[int, Field(ge=1, le=100)] = 2
+    adaptive_min: Duration = timedelta(hours=1)
+    adaptive_max: Duration = timedelta(days=14)
+    render_budget_per_hour: Annotated[float, Field(ge=0, le=1e9)] = 0
+    price_interval: Duration = timedelta(hours=1)
     demand_enabled: bool = True
     demand_slice: Duration = timedelta(hours=6)
     demand_slices: Annotated[int, Field(ge=2, le=200)] = 16
@@ -62,6 +66,12 @@ class RotationSettings(Section):
     adopt_mode: Mode = "on"
     adopt_retry_after: Duration = timedelta(days=7)
     adopt_per_hour: CountOrZero = 60
+
+    @model_validator(mode="after")
+    def _adaptive_range_is_in_order(self) -> Self:
+        if self.adaptive_min > self.adaptive_max:
+            raise ValueError("adaptive_min must not be above adaptive_max")
+        return self
 
 
 class UpkeepSettings(Section):
