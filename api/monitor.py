@@ -2,10 +2,13 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from rota.domain.errors import OutageError
 from rota.domain.metrics.catalogue import METRICS, ROLE_UP
+from rota.process.lifecycle import run_together
 from rota.store.database import Database
 from rota.store.live_settings import LiveSettings
 from rota.store.metrics.census import take_census
@@ -28,12 +31,9 @@ class Monitor:
         self._prune_at = 0.0
 
     async def run(self) -> None:
-        while True:
-            with suppress(OutageError):
-                await self.recount(is_forced=False)
-                await self._sample()
-                await self._prune()
-            await asyncio.sleep(INTERVAL_S)
+        # Apart, since a census that is slow or fails must leave no gap in the gauges' history.
+        recount = partial(self.recount, is_forced=False)
+        await run_together(*map(_repeat, (recount, self._sample, self._prune)))
 
     async def recount(self, *, is_forced: bool) -> bool:
         return await take_census(self._database, self._live.current, is_forced=is_forced)
@@ -50,3 +50,10 @@ class Monitor:
             async with self._database.transaction() as connection:
                 await delete_old_traffic(connection)
                 await delete_old_rollups(connection, list(METRICS))
+
+
+async def _repeat(chore: Callable[[], Awaitable[object]]) -> None:
+    while True:
+        with suppress(OutageError):
+            await chore()
+        await asyncio.sleep(INTERVAL_S)

@@ -1,4 +1,4 @@
-"""`/metrics`. Any api process gives the figures of the whole installation, so scrape just one."""
+"""`/metrics`. Any api process gives the figures of the whole installation, so never sum them."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -18,6 +18,7 @@ from api.admin.common import admin_router
 from api.services import UsesServices
 from rota.domain.metrics.catalogue import METRICS, PREFIX, Metric, MetricKind
 from rota.domain.metrics.meter import SUM, Sample
+from rota.domain.metrics.watched import zeros
 from rota.store.metrics.gauges import read_gauges
 from rota.store.metrics.rollups import read_totals
 
@@ -31,7 +32,7 @@ async def metrics(services: UsesServices) -> Response:
     """In Prometheus's text format. Other processes' figures may be five seconds old."""
     await services.flusher.flush()
     async with services.database.snapshot() as connection:
-        samples = await read_totals(connection, METRICS.values())
+        samples = zeros(services.settings) + await read_totals(connection, METRICS.values())
         samples += await read_gauges(connection, services.settings, len(services.live.warnings()))
     return Response(generate_latest(_Stored(samples)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

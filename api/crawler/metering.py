@@ -10,12 +10,13 @@ from api.crawler.page_cache import Entry
 from rota.domain.errors import OutageError
 from rota.domain.freshness import ServeStatus
 from rota.domain.metrics import catalogue
-from rota.domain.metrics.breadth import REGISTERS, place_of
+from rota.domain.metrics.breadth import REGISTERS, merged, place_of
 from rota.domain.metrics.meter import Series
 from rota.domain.routes import RouteClass, route_name
 from rota.domain.serving.bots import OTHER, bot_label
 from rota.store.database import Database
 from rota.store.live_settings import LiveSettings
+from rota.store.metrics.flusher import LAST_FLUSH_LIMIT_S
 from rota.store.metrics.traffic import add_breadth
 
 MAX_DERIVED_BOTS = 64
@@ -87,17 +88,29 @@ class Metering:
         self._meter.count(catalogue.SERVE_ERRORS, kind, amount=amount)
 
     async def run(self) -> None:
-        while True:
-            await asyncio.sleep(BREADTH_INTERVAL_S)
-            with suppress(OutageError):
-                await self.flush_breadth()
+        try:
+            while True:
+                await asyncio.sleep(BREADTH_INTERVAL_S)
+                with suppress(OutageError):
+                    await self.flush_breadth()
+        finally:
+            with suppress(OutageError, TimeoutError):
+                async with asyncio.timeout(LAST_FLUSH_LIMIT_S):
+                    await self.flush_breadth()
 
     async def flush_breadth(self) -> None:
         sketches = {bot: bytes(sketch) for bot, sketch in self._sketches.items() if any(sketch)}
+        if not sketches:
+            return
         for bot in sketches:
             self._sketches[bot][:] = bytes(REGISTERS)  # In place, since shortcuts hold it.
-        async with self._database.transaction() as connection:
-            await add_breadth(connection, sketches)
+        try:
+            async with self._database.transaction() as connection:
+                await add_breadth(connection, sketches)
+        except BaseException:
+            for bot, sketch in sketches.items():
+                self._sketches[bot][:] = merged(self._sketches[bot], sketch)
+            raise
 
     def _bot(self, user_agent: str) -> str:
         """Anyone can invent a User-Agent, so only so many names are taken from them."""

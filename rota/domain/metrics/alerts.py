@@ -86,7 +86,9 @@ def _no_results(evidence: Evidence) -> Reading:
     minutes = WINDOW // timedelta(minutes=1)
     due = evidence.history.get(m.QUEUE_DUE.name, ())[-minutes:]
     is_idle = not count and len(due) == minutes and min(due) > 0
-    return is_idle and not evidence.gauge(m.QUEUE_PAUSED), f"{count:,.0f} results"
+    # A pause explains the silence even if it has just been lifted.
+    was_paused = any(evidence.history.get(m.QUEUE_PAUSED.name, ())[-minutes:])
+    return is_idle and not (was_paused or evidence.gauge(m.QUEUE_PAUSED)), f"{count:,.0f} results"
 
 
 def _pages_old(evidence: Evidence) -> Reading:

@@ -24,9 +24,11 @@ def merged(one: bytes | bytearray, other: bytes | bytearray) -> bytes:
 
 
 def estimate(registers: bytes) -> int:
+    """Ertl's estimator. The classic one reads 2% high where it changes formula, near 42,000."""
     counts = Counter(registers)
+    empty = counts.pop(0, 0) / REGISTERS
+    if not counts:
+        return 0
     harmonic = sum(count * 2.0**-rank for rank, count in counts.items())
-    raw = 0.7213 / (1 + 1.079 / REGISTERS) * REGISTERS**2 / harmonic
-    if raw <= 2.5 * REGISTERS and counts[0]:  # Few URLs: the empty registers say more.
-        return round(REGISTERS * math.log(REGISTERS / counts[0]))
-    return round(raw)
+    of_empty = empty + math.fsum(empty ** (2**k) * 2 ** (k - 1) for k in range(1, 32))
+    return round(REGISTERS**2 / (2 * math.log(2)) / (harmonic + REGISTERS * of_empty))

@@ -19,6 +19,18 @@ OTHER = "other"
 NONE = "none"
 
 _REASONS = ("noindex", "canonical_mismatch", "canonical_variant", "http_error", "redirect_loop")
+DETAILS = {
+    "rendered": ("stored", "refiled", "discarded", "no_content"),
+    "suppressed": (*_REASONS, OTHER),
+    "auth_failure": ("401", "403"),
+    "transient": ("408", "429", "5xx"),
+    "failed": ("navigation", "not_attempted", "unkeyable"),
+    "redirect": (
+        *("permanent", "temporary", "landed_auth", "landed_transient"),
+        *("unrouted", "non_indexable", "unkeyable"),
+    ),
+    "superseded": ("newer_lease", "changed_during_render"),
+}
 _AGES = {"1h": 1, "6h": 6, "1d": 24, "3d": 72, "14d": 336}
 
 
@@ -29,7 +41,7 @@ def measure_posted(meter: Meter, url: str, posted: PostedResult, settings: Setti
         device = _known(variant.device_type, settings.urls.devices)
         if variant.render_time and variant.render_time > 0:
             labels = (catalogue.code_class(variant.status_code), _kind_of(variant, bool(body)))
-            meter.observe(catalogue.RENDER_SECONDS, variant.render_time / 1000, *labels)
+            meter.observe(catalogue.RENDER_SECONDS, _seconds(variant.render_time), *labels)
         if body:
             meter.observe(catalogue.RENDER_SIZE_BYTES, body.decoded_size, route, device)
         if variant.readiness and variant.readiness.contract:
@@ -94,8 +106,12 @@ def _measure_readiness(meter: Meter, readiness: Readiness, settings: Settings) -
     for clause in {_known(name, clauses) for name in readiness.unmet}:
         meter.count(catalogue.READINESS, contract, "unmet", clause)
     if readiness.satisfied and readiness.first_satisfied_ms is not None:
-        seconds = min(readiness.first_satisfied_ms / 1000, timedelta(days=1).total_seconds())
-        meter.observe(catalogue.READINESS_SECONDS, seconds, contract)
+        meter.observe(catalogue.READINESS_SECONDS, _seconds(readiness.first_satisfied_ms), contract)
+
+
+def _seconds(milliseconds: float) -> float:
+    """At most a day: a sum is kept for ever, so one absurd figure would spoil it for good."""
+    return min(milliseconds / 1000, timedelta(days=1).total_seconds())
 
 
 def _contract(readiness: Readiness, settings: Settings) -> tuple[str, list[str]]:

@@ -20,7 +20,9 @@ _FOLLOWED = [one for one in METRICS.values() if one.kind is MetricKind.GAUGE and
 async def read_evidence(connection: AsyncConnection, settings: Settings, warnings: int) -> Evidence:
     now = await read_clock(connection)
     recent = await read_rollups(connection, _COUNTED, now - WINDOW, 2 * WINDOW)
-    minutes = await read_rollups(connection, [*_FOLLOWED, ROLE_UP], now - TREND, _MINUTE)
+    # One more, or the hour would be a minute short until the present one has its first sample.
+    since = now - TREND - _MINUTE
+    minutes = await read_rollups(connection, [*_FOLLOWED, ROLE_UP], since, _MINUTE)
     history: dict[str, list[float]] = {}
     for sample in (sample for samples in minutes.values() for sample in samples):
         history.setdefault(sample.name, []).append(sample.value)
