@@ -33,7 +33,7 @@ class Monitor:
     async def run(self) -> None:
         # Apart, since a census that is slow or fails must leave no gap in the gauges' history.
         recount = partial(self.recount, is_forced=False)
-        await run_together(*map(_repeat, (recount, self._sample, self._prune)))
+        await run_together(_repeat(recount), _repeat(self._sample), _repeat(self._prune))
 
     async def recount(self, *, is_forced: bool) -> bool:
         return await take_census(self._database, self._live.current, is_forced=is_forced)

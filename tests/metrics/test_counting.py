@@ -1,16 +1,19 @@
 """A running Rota, as Prometheus and an operator see it."""
 
+import asyncio
+
 import pytest
 from aiohttp import ClientError
 from prometheus_client.parser import text_string_to_metric_families
 
+from api.crawler.shortcuts import Shortcuts
 from rota.domain.errors import OutageError
 from rota.domain.metrics.alerts import ALERTS
 from rota.domain.metrics.catalogue import METRICS, REPAIRS
 from rota.store.database import Database, meter_of
 from rota.store.metrics.evidence import read_evidence
 from rota.store.metrics.flusher import Flusher
-from tests.support.client import ADMIN, failed
+from tests.support.client import ADMIN, failed, rendered
 from tests.support.deployment import Deployment
 from tests.support.ports import new_port
 from tests.support.probing import ROUTES, ProbedShop, product, product_rule
@@ -74,7 +77,6 @@ async def test_two_apis_and_a_worker_give_one_set_of_totals(start_rota, site, pr
         await rota.admin("changed", {"url": url})
         await second.render_next("second")
         await rota.crawl_when(url, lambda answer: answer.text == "second on desktop")
-        # With no debug header, all but the first of them take the shortcut.
         for api in (rota, second) * 3:
             await api.request("GET", f"{api.crawler}/p/{url}", headers=GOOGLEBOT)
         for api in (rota, second):
@@ -89,11 +91,46 @@ async def test_two_apis_and_a_worker_give_one_set_of_totals(start_rota, site, pr
     assert found["render_size_bytes_sum"]["desktop prefix:/p/"] == len(
         "first on desktopsecond on desktop"
     )
-    assert found["page_age_seconds_count"] == {"prefix:/p/": 7}
-    assert found["serve_seconds_count"]["2xx cache"] == 7
+    from_cache = sum(count for key, count in found["serves_total"].items() if " cache " in key)
+    assert found["page_age_seconds_count"] == {"prefix:/p/": from_cache}
+    assert found["serve_seconds_count"]["2xx cache"] == from_cache
     assert found["role_up"] == {"api": 1, "worker": 1}
     assert len(found.families) == len(METRICS)
     promtool("check", "metrics", text=found.text)
+
+
+async def test_a_shortcut_counts_as_the_full_path_does(rota, site, monkeypatch):
+    taken, answer = [], Shortcuts.answer
+
+    async def noting(*arguments):
+        taken.append(url := await answer(*arguments))
+        return url
+
+    await rota.add(url := site.url("/a"))
+    await rota.render_next("page")
+    monkeypatch.setattr(Shortcuts, "answer", noting)
+    for total in range(1, 5):
+        await rota.request("GET", f"{rota.crawler}/p/{url}", headers=GOOGLEBOT)
+        await scrape_when(rota, "serves_total", {"Googlebot desktop default cache hit": total})
+    assert (taken[0], taken[-1]) == (None, url)
+
+
+async def test_a_header_that_cannot_be_sent_is_a_serve_error(rota, site):
+    await rota.add(url := site.url("/a"))
+    page = rendered("page", headers={"x-robots-tag": "all\x01"})
+    await rota.post_variants(await rota.next_job(), page, page)
+    await rota.settled(url)
+    assert (await rota.crawl(url)).cache == "hit"
+    await scrape_when(rota, "serve_errors_total", {"bad_header": 1})
+
+
+async def test_a_census_that_fails_leaves_no_gap_in_the_gauges(start_rota, monkeypatch):
+    async def too_slow(*_, **__):
+        raise OutageError("it did not answer in time")
+
+    monkeypatch.setattr("api.monitor.take_census", too_slow)
+    rota = await start_rota(["api"])
+    await until(lambda: rota.sql("SELECT 1 FROM metric_minutes WHERE name = 'queue_paused'"))
 
 
 async def test_what_alerts_watch_is_there_before_its_first_event(bridge):
@@ -131,6 +168,7 @@ async def test_misses_count_by_cause_and_faults_by_kind(start_rota, site):
     assert found["serve_misses_total"] == expected
     assert found["discoveries_total"] == {"done": 1}
     assert found["origin_seconds_count"]["serve 2xx"] == 4
+    await scrape_when(rota, "serve_seconds_count", {"2xx origin": 4, "5xx origin": 1})
     now = await standings(rota)
     assert (now["RotaServing5xx"], now["RotaOriginFailures"]) == ("bad", "watch")
 
@@ -144,7 +182,7 @@ async def test_misses_count_by_cause_and_faults_by_kind(start_rota, site):
 async def test_gauges_follow_the_queue_and_a_refused_renderer_pages(rota, site):
     await rota.add(site.url("/a"), site.url("/b"))
     job = await rota.next_job()
-    await rota.admin("pause", {})
+    await rota.admin("pause", {"paused": True})
     await until(lambda: recounted(rota))
     found = await scrape(rota)
     gauges = [found[name] for name in ("queue_due", "queue_in_flight", "queue_paused")]
@@ -191,9 +229,13 @@ async def test_a_rollback_counts_nothing_and_a_failed_flush_loses_nothing(bridge
 
 
 async def test_only_64_bot_names_are_taken_from_user_agents(bridge, site):
-    for name in (*(f"Shop{number}Bot" for number in range(70)), "Shop0Bot", "Googlebot"):
-        await bridge.crawl(site.url("/a"), {"user-agent": f"{name}/1.0"})
-    serves = (await scrape(bridge))["serves_total"]
+    first = [f"Shop{number}Bot" for number in range(64)]
+    later = [*(f"Late{number}Bot" for number in range(6)), "Shop0Bot", "Googlebot"]
+    for names, total in ((first, 64), (later, 72)):
+        agents = [{"user-agent": f"{name}/1.0"} for name in names]
+        await asyncio.gather(*(bridge.crawl(site.url("/a"), agent) for agent in agents))
+        found = await scrape_when(bridge, "serve_seconds_count", {"2xx origin": total})
+    serves = found["serves_total"]
     bots = {labels.split()[0]: count for labels, count in serves.items()}
     assert (len(bots), bots["other"], bots["Shop0Bot"], bots["Googlebot"]) == (66, 6, 2, 1)
 
@@ -201,8 +243,9 @@ async def test_only_64_bot_names_are_taken_from_user_agents(bridge, site):
 async def test_unrouted_paths_have_200_buckets_and_then_one_for_the_rest(start_rota, site):
     routes = [{"match": "prefix", "path": "/", "mode": "passthrough"}]
     rota = await start_rota(["api"], routes=routes)
-    for number in (*range(203), 0):
-        await rota.crawl(site.url(f"/s{number}/page?token=secret"))
+    for numbers in (range(100), range(100, 200), (200, 201, 202, 0)):
+        await asyncio.gather(*(rota.crawl(site.url(f"/s{n}/page?token=secret")) for n in numbers))
+        await get(rota, "unrouted")  # It flushes, so the limit must hold across flushes.
     buckets = {bucket["segment"]: bucket for bucket in await get(rota, "unrouted")}
     assert (len(buckets), buckets["(others)"]["requests"], buckets["/s0"]["requests"]) == (
         201,
@@ -220,6 +263,7 @@ async def test_breadth_outlives_an_outage_and_a_restart(bridge, site):
     assert (await bridge.admin("crawl-breadth", method="GET")).status == 503
     await bridge.sql("ALTER TABLE away RENAME TO crawl_breadth")
     await bridge.crawl(site.url("/c"), GOOGLEBOT)
+    await scrape_when(bridge, "serve_seconds_count", {"2xx origin": 4})
     await bridge.restart_with()
     days = await get(bridge, "crawl-breadth")
     assert [(day["bot"], day["urls"]) for day in days] == [("Googlebot", 3)]

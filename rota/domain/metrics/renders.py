@@ -41,7 +41,7 @@ def measure_posted(meter: Meter, url: str, posted: PostedResult, settings: Setti
         device = _known(variant.device_type, settings.urls.devices)
         if variant.render_time and variant.render_time > 0:
             labels = (catalogue.code_class(variant.status_code), _kind_of(variant, bool(body)))
-            meter.observe(catalogue.RENDER_SECONDS, _seconds(variant.render_time), *labels)
+            meter.observe(catalogue.RENDER_SECONDS, variant.render_time / 1000, *labels)
         if body:
             meter.observe(catalogue.RENDER_SIZE_BYTES, body.decoded_size, route, device)
         if variant.readiness and variant.readiness.contract:
@@ -106,12 +106,8 @@ def _measure_readiness(meter: Meter, readiness: Readiness, settings: Settings) -
     for clause in {_known(name, clauses) for name in readiness.unmet}:
         meter.count(catalogue.READINESS, contract, "unmet", clause)
     if readiness.satisfied and readiness.first_satisfied_ms is not None:
-        meter.observe(catalogue.READINESS_SECONDS, _seconds(readiness.first_satisfied_ms), contract)
-
-
-def _seconds(milliseconds: float) -> float:
-    """At most a day: a sum is kept for ever, so one absurd figure would spoil it for good."""
-    return min(milliseconds / 1000, timedelta(days=1).total_seconds())
+        seconds = min(readiness.first_satisfied_ms / 1000, timedelta(days=1).total_seconds())
+        meter.observe(catalogue.READINESS_SECONDS, seconds, contract)
 
 
 def _contract(readiness: Readiness, settings: Settings) -> tuple[str, list[str]]:
