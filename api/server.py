@@ -21,7 +21,7 @@ from rota.domain.errors import OutageError
 from rota.domain.settings import Settings
 from rota.origin.client import OriginClient
 from rota.process.config import require
-from rota.process.lifecycle import run_together
+from rota.process.lifecycle import in_background, run_together
 from rota.process.ports import listen
 from rota.store.database import Database
 from rota.store.live_settings import LiveSettings
@@ -101,19 +101,19 @@ async def run_api(settings: Settings, *, shares_ports: bool = False) -> None:
             log.info(
                 "api_started", control_port=server.control_port, crawler_port=server.crawler_port
             )
-            await run_together(
-                _serve(control_app(services), control_socket),
-                _serve(crawler, crawler_socket, proxy_headers=False),
-                crawler.aftermath.run(),
-                crawler.metering.run(),
-                live.run(database, listener),
-                services.flusher.run(),
-                services.monitor.run(),
-                listener.run(),
-                relay.run(),
-                services.waiting_room.stay_open(),
-                *(announcer.run() for announcer in announcers),
-            )
+            # They outlast the servers, so that the last answers are counted too.
+            async with in_background(services.flusher.run()), in_background(crawler.metering.run()):
+                await run_together(
+                    _serve(control_app(services), control_socket),
+                    _serve(crawler, crawler_socket, proxy_headers=False),
+                    crawler.aftermath.run(),
+                    live.run(database, listener),
+                    services.monitor.run(),
+                    listener.run(),
+                    relay.run(),
+                    services.waiting_room.stay_open(),
+                    *(announcer.run() for announcer in announcers),
+                )
 
 
 class _Server(uvicorn.Server):

@@ -3,9 +3,10 @@
 from datetime import datetime, timedelta
 from importlib.metadata import version
 
+import structlog
 from pydantic import BaseModel
 
-from api.admin.common import Instant, admin_router
+from api.admin.common import Author, Instant, admin_router
 from api.admin.invalidations import InvalidationView, invalidation_view
 from api.services import UsesServices
 from rota.domain.errors import ConflictError
@@ -15,12 +16,13 @@ from rota.store.metrics.census import Census, read_census
 from rota.store.metrics.evidence import read_evidence
 from rota.store.metrics.gauges import read_vitals
 from rota.store.operations import running_operations
-from rota.store.parking import latest_parked
+from rota.store.parking import dismiss_parked, latest_parked
 from rota.store.pauses import list_pauses
 
 # Not per request: after an upgrade on disk, that would name code which is not running.
 VERSION = version("rota")
 
+log = structlog.get_logger()
 router = admin_router()
 
 
@@ -90,6 +92,10 @@ class Overview(BaseModel):
     invalidations: list[InvalidationView]
     running: list[Running]
     warnings: list[str]
+
+
+class Dismissed(BaseModel):
+    dismissed: int
 
 
 class AlertView(BaseModel):
@@ -169,6 +175,15 @@ async def recount(services: UsesServices) -> Backlog | None:
     if not await services.monitor.recount(is_forced=True):
         raise ConflictError("a count is under way; read it in a moment")
     return await backlog(services)
+
+
+@router.delete("/parked")
+async def dismiss(services: UsesServices, author: Author) -> Dismissed:
+    """Delete the parked events, once their cause is known. Each URL's decisions still name it."""
+    async with services.database.autocommit() as connection:
+        dismissed = await dismiss_parked(connection)
+    log.info("parked_dismissed", count=dismissed, author=author)
+    return Dismissed(dismissed=dismissed)
 
 
 def _age(census: Census, now: datetime) -> Counted:

@@ -51,6 +51,16 @@ def status(config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = Fal
     )
 
 
+@app.command(rich_help_panel=PANEL)
+def dismiss(config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
+    """Delete the parked events, which ends their alert."""
+    answer = AdminClient.find(config, data).call("DELETE", "parked")
+    if as_json:
+        print_json(answer)
+    else:
+        console.print(f"{answer['dismissed']} parked events dismissed.")
+
+
 def _few(name: str, lines: list[str]) -> list[Field]:
     more = [f"and {len(lines) - LINES_PER_LIST} more"] if len(lines) > LINES_PER_LIST else []
     return [(name, line) for line in (*lines[:LINES_PER_LIST], *more)]

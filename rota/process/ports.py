@@ -12,7 +12,7 @@ _BACKLOG = 2048
 def listen(host: str, port: int, setting: str, *, is_shared: bool = False) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server(
+        listening = socket.create_server(
             (host, port), family=family, backlog=_BACKLOG, reuse_port=is_shared
         )
     except OSError as error:
@@ -24,6 +24,9 @@ def listen(host: str, port: int, setting: str, *, is_shared: bool = False) -> so
         raise RotaError(
             f"cannot listen on {host}:{port}: {error.strerror}; check server.host and {setting}"
         ) from None
+    # Connections inherit it. Not every event loop sets it, and a streamed answer would stall 40 ms.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
 
 
 def free_port(preferred: int = 0) -> int:

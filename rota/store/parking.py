@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, delete, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.events import EventKind
@@ -77,3 +77,10 @@ async def latest_parked(connection: AsyncConnection) -> list[dict[str, Any]]:
         query.order_by(outbox.c.parked_at.desc()).limit(MAX_PARKED_SHOWN)
     )
     return [row._asdict() for row in rows]
+
+
+async def dismiss_parked(connection: AsyncConnection) -> int:
+    """Upkeep collects their bodies."""
+    return (
+        await connection.execute(delete(outbox).where(outbox.c.parked_at.is_not(None)))
+    ).rowcount

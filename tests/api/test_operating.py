@@ -109,3 +109,19 @@ async def test_the_commands_show_and_steer(start_rota, site, shell):
         assert text in (await shell.run(*arguments)).out, arguments
     refused = await shell.run("config", "set", "serve.swr_ttl=soon")
     refused.assert_one_line_failure("serve.swr_ttl", "not a duration")
+
+
+async def test_parked_events_show_and_alert_until_they_are_dismissed(bridge, site):
+    async def parked():
+        alerts = (await bridge.admin("alerts", method="GET")).json
+        outbox = (await bridge.admin("overview", method="GET")).json["outbox"]
+        standing = next(one["standing"] for one in alerts if one["name"] == "RotaParkedEvents")
+        return standing, [row["parked_because"] for row in outbox["latest_parked"]]
+
+    await bridge.add(site.url("/a"))
+    await bridge.sql(
+        "UPDATE outbox SET parked_at = now(), parked_because = 'bug', deliver_at = NULL"
+    )
+    assert await parked() == ("bad", ["bug"])
+    assert (await bridge.admin("parked", method="DELETE")).json == {"dismissed": 1}
+    assert await parked() == ("ok", [])
