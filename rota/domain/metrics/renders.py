@@ -19,6 +19,18 @@ OTHER = "other"
 NONE = "none"
 
 _REASONS = ("noindex", "canonical_mismatch", "canonical_variant", "http_error", "redirect_loop")
+DETAILS = {
+    "rendered": ("stored", "refiled", "discarded", "no_content"),
+    "suppressed": (*_REASONS, OTHER),
+    "auth_failure": ("401", "403"),
+    "transient": ("408", "429", "5xx"),
+    "failed": ("navigation", "not_attempted", "unkeyable"),
+    "redirect": (
+        *("permanent", "temporary", "landed_auth", "landed_transient"),
+        *("unrouted", "non_indexable", "unkeyable"),
+    ),
+    "superseded": ("newer_lease", "changed_during_render"),
+}
 _AGES = {"1h": 1, "6h": 6, "1d": 24, "3d": 72, "14d": 336}
 
 
