@@ -63,6 +63,7 @@ async def run_worker(settings: Settings) -> None:
                 rotation.offer,
                 rotation.settle,
                 upkeep.do_chore,
+                upkeep.set_price,
                 operations.take_steps,
                 operations.cancel_operation,
                 operations.begin_walks,

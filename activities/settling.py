@@ -8,6 +8,7 @@ import structlog
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from activities.adoption import adopt_canonical
+from activities.fingerprinting import with_fingerprint
 from activities.probe.renders import record_renders
 from rota.domain.errors import OutageError
 from rota.domain.events import Decision, Event, EventKind
@@ -120,7 +121,7 @@ async def _settle(
 async def _decide(
     connection: AsyncConnection, state: UrlState, event: Event, settings: Settings, now: datetime
 ) -> Decision:
-    decision = apply_event(state, event, settings, now)
+    decision = apply_event(state, await with_fingerprint(connection, event), settings, now)
     if event.result and event.kind is EventKind.RESULT and not decision.is_superseded:
         await adopt_canonical(connection, state.url, event.result, settings, now)
         if state.jobs[event.result.job_id].urgent_at:  # A crawler may be waiting for it.

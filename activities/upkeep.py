@@ -7,6 +7,7 @@ import structlog
 from temporalio import activity
 
 from activities.failures import outage_as_failure
+from activities.pricing import reprice
 from activities.settling import settle_url
 from rota.domain.errors import OutageError
 from rota.domain.messages import Chore, ChoreProgress
@@ -90,3 +91,8 @@ class UpkeepActivities:
                 log.warning("upkeep_repaired", chore=chore.value, count=count)
             elif count:
                 log.info("upkeep_collected", chore=chore.value, count=count)
+
+    @activity.defn
+    async def set_price(self) -> bool:
+        with outage_as_failure():
+            return await reprice(self._database, self._live.current)

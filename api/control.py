@@ -4,6 +4,7 @@ from fastapi import FastAPI
 
 from api import health, openapi, prometheus
 from api.admin import (
+    cadence,
     config,
     explain,
     invalidations,
@@ -25,7 +26,7 @@ from api.services import Services
 _FLEET_ROUTES = (claims, results, pausing)
 _ADMIN_ROUTES = (
     *(overview, targets, requests, revalidation, explain, pages, pause, invalidations),
-    *(sitemaps, purge, probe, traffic, config),
+    *(sitemaps, purge, probe, cadence, traffic, config),
 )
 
 

@@ -4,7 +4,6 @@ It measures no speed, so it may run beside other work.
 """
 
 import argparse
-import math
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from random import Random
@@ -46,19 +45,25 @@ def synthetic(site, random):
 
 
 def equal(site, random):
-    return synthetic([replace(one, change_rate=1 / (7 * DAY_S), demand=1 / DAY_S) for one in site], random)
+    return synthetic(
+        [replace(one, change_rate=1 / (7 * DAY_S), demand=1 / DAY_S) for one in site], random
+    )
 
 
 def ranked(site, random, *, busy_change_most):
     rates = sorted((one.change_rate for one in site), reverse=busy_change_most)
-    return synthetic([replace(one, change_rate=rate) for one, rate in zip(site, rates, strict=True)], random)
+    return synthetic(
+        [replace(one, change_rate=rate) for one, rate in zip(site, rates, strict=True)], random
+    )
 
 
 def shifting(site, random):
     """Halfway, each page takes on another's change rate and another's demand."""
     half = SECONDS / 2
     pages = make_pages(site, half, random)
-    for page, one, other in zip(pages, *(random.sample(site, len(site)) for _ in "ab"), strict=True):
+    for page, one, other in zip(
+        pages, *(random.sample(site, len(site)) for _ in "ab"), strict=True
+    ):
         page.changes.extend(poisson_times(one.change_rate, half, SECONDS, random))
         page.requests.extend(poisson_times(other.demand, half, SECONDS, random))
     return pages
@@ -91,7 +96,10 @@ def run(workload, seed, count, modes):
     urls = [(page.rates.route, page.rates.limits) for page in pages]
     return {
         mode: simulate(
-            pages, Oracle(pages) if mode == "oracle" else SCHEDULERS[mode](urls, ROTATION), SECONDS, HOUR_S
+            pages,
+            Oracle(pages) if mode == "oracle" else SCHEDULERS[mode](urls, ROTATION),
+            SECONDS,
+            HOUR_S,
         )
         for mode in modes
     }
@@ -119,11 +127,19 @@ def main(arguments):
         if not arguments.held_out:
             modes = [mode for mode in (*SCHEDULERS, "oracle") if mode not in arguments.without]
             stale, renders = report(pool, "synthetic", seeds, arguments.urls, modes)
-            print("stale hits against fixed:", verdict(stale["adaptive"] / stale["fixed"], at_most=0.6))
-            print("renders against fixed:", verdict(renders["adaptive"] / renders["fixed"], at_most=1.02))
+            print(
+                "stale hits against fixed:",
+                verdict(stale["adaptive"] / stale["fixed"], at_most=0.6),
+            )
+            print(
+                "renders against fixed:",
+                verdict(renders["adaptive"] / renders["fixed"], at_most=1.02),
+            )
             print("against the oracle:", verdict(stale["adaptive"] / stale["oracle"], at_most=1.1))
             return
-        shares = [report(pool, name, seeds, arguments.urls, ["fixed", "adaptive"])[0] for name in HELD_OUT]
+        shares = [
+            report(pool, name, seeds, arguments.urls, ["fixed", "adaptive"])[0] for name in HELD_OUT
+        ]
         worst = max(stale["adaptive"] / stale["fixed"] for stale in shares)
         print("the worst against fixed:", verdict(worst, at_most=1.05))
 

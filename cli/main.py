@@ -12,6 +12,7 @@ from cli.commands import (
     explain,
     invalidate,
     pausing,
+    plan,
     probe,
     purge,
     render,
@@ -34,6 +35,7 @@ for commands in (
     status,
     explain,
     reports,
+    plan,
     pausing,
     roles,
 ):

@@ -1,4 +1,4 @@
-"""One run of upkeep: repair what was lost, then collect what is unused.
+"""One run of upkeep: repair what was lost, collect what is unused, and set the price.
 
 Each chore's cursor is in PostgreSQL, so a run takes no input, and the next goes on where it ends.
 """
@@ -17,6 +17,7 @@ with workflow.unsafe.imports_passed_through():
 # Keeps a history under 1,500 events, and a long collection from delaying the next repairs.
 MAX_ROUNDS = 20
 CHORE_TIMEOUT = timedelta(minutes=10)
+PRICE_TIMEOUT = timedelta(minutes=2)
 # Longer than a statement may take.
 HEARTBEAT_TIMEOUT = timedelta(seconds=45)
 # One retry covers a dropped connection or a dead worker. The next run covers the rest.
@@ -33,7 +34,20 @@ class Upkeep:
         chores = list(Chore)
         for _ in range(MAX_ROUNDS):
             chores = [chore for chore in chores if await self._do(chore)]
+        try:
+            await workflow.execute_activity_method(
+                UpkeepActivities.set_price,
+                start_to_close_timeout=PRICE_TIMEOUT,
+                retry_policy=CHORE_RETRIES,
+            )
+        except ActivityError as error:
+            self._note_failure("price", error)
         return self._report
+
+    def _note_failure(self, step: str, error: ActivityError) -> None:
+        if is_cancelled_exception(error):
+            raise error
+        self._report.failed[step] = one_line(str(error.cause or error))
 
     async def _do(self, chore: Chore) -> bool:
         """Whether the chore gets another round: it found work, and has rows left to read."""
@@ -47,9 +61,7 @@ class Upkeep:
                 summary=chore.replace("_", " "),
             )
         except ActivityError as error:
-            if is_cancelled_exception(error):
-                raise
-            self._report.failed[chore.value] = one_line(str(error.cause or error))
+            self._note_failure(chore.value, error)
             return False
         if not progress.count:
             return False

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from api.admin.cadence import AdaptiveView
 from api.admin.common import Instant, OneUrl, admin_router, locate_or_refuse
 from api.services import UsesServices
 from rota.domain.events import EventKind
@@ -133,6 +134,7 @@ class Explanation(BaseModel):
     parked: list[ParkedView]
     last_change_at: Instant | None
     pages: list[PageView]
+    adaptive: AdaptiveView | None
     probe: ProbeView | None
     history: list[DecisionView]
 
@@ -181,6 +183,7 @@ async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
         parked=[ParkedView.model_validate(event) for event in parked],
         last_change_at=state.last_change_at,
         pages=[page_view(page) for _, page in sorted(state.pages.items())],
+        adaptive=AdaptiveView.of(state, settings, now),
         probe=ProbeView.of(rule, probed) if rule else None,
         history=[DecisionView.model_validate(decision) for decision in history],
     )

@@ -11,6 +11,7 @@ from api.admin.invalidations import InvalidationView, invalidation_view
 from api.services import UsesServices
 from rota.domain.errors import ConflictError
 from rota.domain.metrics.alerts import ALERTS, Level, Standing
+from rota.store.allocations import read_allocation
 from rota.store.invalidations import list_invalidations
 from rota.store.metrics.census import Census, read_census
 from rota.store.metrics.evidence import read_evidence
@@ -113,6 +114,7 @@ async def overview(services: UsesServices) -> Overview:
         vitals, census = await read_vitals(connection), await read_census(connection)
         pauses, operations = await list_pauses(connection), await running_operations(connection)
         invalidations = await list_invalidations(connection)
+        allocation = await read_allocation(connection)
         parked = await latest_parked(connection) if vitals.parked else []
     return Overview(
         version=VERSION,
@@ -129,7 +131,7 @@ async def overview(services: UsesServices) -> Overview:
         ),
         invalidations=[invalidation_view(one, services.settings) for one in invalidations],
         running=[Running.model_validate(one, from_attributes=True) for one in operations],
-        warnings=services.live.warnings(),
+        warnings=[*services.live.warnings(), *filter(None, [allocation and allocation.warning])],
     )
 
 

@@ -44,11 +44,11 @@ class Aftermath:
         self._live = live
         self._queued: dict[Hashable, _Chore] = {}
         self._has_work = asyncio.Event()
-        self._visited: set[str] = set()
+        self._visited: dict[str, int] = {}
 
     def note_visit(self, url: str) -> None:
-        if len(self._visited) < MAX_UNSAVED_VISITS:
-            self._visited.add(url)
+        if (count := self._visited.get(url, 0)) or len(self._visited) < MAX_UNSAVED_VISITS:
+            self._visited[url] = count + 1
 
     def note_live_page(self, wanted: Wanted, user_agent: str | None) -> None:
         """With no User-Agent it was Rota's own recheck, which may reopen but not discover."""
@@ -94,7 +94,8 @@ class Aftermath:
     async def _flush(self) -> None:
         while True:
             rotation = self._live.current.rotation
-            await asyncio.sleep(min(FLUSH_INTERVAL_S, rotation.demand_slice.total_seconds() / 4))
-            visited, self._visited = self._visited, set()
+            shortest = min(rotation.demand_slice, rotation.default_interval)
+            await asyncio.sleep(min(FLUSH_INTERVAL_S, shortest.total_seconds() / 4))
+            visited, self._visited = self._visited, {}
             with suppress(OutageError):
                 await record_visits(self._database, visited, rotation)

@@ -33,6 +33,7 @@ def explain(
             ("Phase", found["phase"] and f"{found['phase']} ({job['reason']})"),
             ("Due", found["due_at"]),
             ("Cadence", job.get("cadence")),
+            ("Adaptive", found["adaptive"] and _adaptive(found["adaptive"])),
             ("Leased to", job.get("worker_id")),
             ("Lost leases", job.get("misses") or None),
             *(("One-off", f"{one['id']}: {one['phase']}") for one in found["device_jobs"]),
@@ -58,6 +59,14 @@ def _target(found: dict[str, Any]) -> str:
         verdict = f" as {target['suppressed_reason']}" if target["suppressed_reason"] else ""
         return f"{target['state']}{verdict}{strikes}"
     return f"none: {found['refusal'] or 'not in rotation; `rota add` puts it there'}"
+
+
+def _adaptive(found: dict[str, Any]) -> str:
+    line = f"{'' if found['is_in_force'] else 'would be '}{found['cadence']}: {found['reason']}"
+    if found["changes_per_day"] is None:
+        return line
+    changes, requests = found["changes_per_day"], found["requests_per_day"]
+    return f"{line} ({changes:,.2f} changes and {requests:,.2f} requests a day)"
 
 
 def _page(page: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ import typer
 from cli.admin_client import AdminClient
 from cli.commands.status import PANEL
 from cli.options import DEFAULT_DATA, Config, Data, Json
-from cli.output import console, print_json
+from cli.output import console, print_json, print_rows
 from cli.watching import View
 
 app = typer.Typer()
@@ -26,7 +26,7 @@ def pages(
 ) -> None:
     """List stored pages."""
     found = list(islice(AdminClient.find(config, data).each("pages", prefix=prefix), limit))
-    _print_rows(found, ("rendered_at", "status", "size", "device", "url"), as_json)
+    _report(found, ("rendered_at", "status", "size", "device", "url"), as_json)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -60,14 +60,14 @@ def backlog(
         print_json(found)
         return
     console.print(f"{found['due']} due at {found['counted_at']}, {found['in_flight']} in flight")
-    _print_rows(found["next_hours"], ("start", "due"), as_json)
+    _report(found["next_hours"], ("start", "due"), as_json)
 
 
 @app.command(rich_help_panel=PANEL)
 def unrouted(config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = False) -> None:
     """Show where crawlers and redirects go that no prerender route takes."""
     found = AdminClient.find(config, data).call("GET", "unrouted")
-    _print_rows(found, ("route_class", "requests", "redirects", "segment"), as_json)
+    _report(found, ("route_class", "requests", "redirects", "segment"), as_json)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -79,18 +79,11 @@ def breadth(
 ) -> None:
     """Show how many distinct URLs each bot asked for, per day."""
     found = AdminClient.find(config, data).call("GET", "crawl-breadth", query={"days": str(days)})
-    _print_rows(found, ("day", "urls", "bot"), as_json)
+    _report(found, ("day", "urls", "bot"), as_json)
 
 
-def _print_rows(rows: Sequence[View], columns: Iterable[str], as_json: bool) -> None:
+def _report(rows: Sequence[View], columns: Iterable[str], as_json: bool) -> None:
     if as_json:
         print_json(rows)
-        return
-    if not rows:
-        console.print("None.")
-        return
-    cells = [[name.replace("_", " "), *(str(row[name]) for row in rows)] for name in columns]
-    widths = [max(map(len, column)) for column in cells]
-    for place, line in enumerate(zip(*cells, strict=True)):
-        text = "  ".join(map(str.ljust, line, widths)).rstrip()
-        console.print(text, style=None if place else "bold")
+    else:
+        print_rows(rows, columns)

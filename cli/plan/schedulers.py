@@ -78,22 +78,31 @@ class Adaptive(Fixed):
 
     def upkeep(self, now: float) -> None:
         count = len(self._urls)
-        sample = [self._evidence(url, now) for url in self._sampler.sample(range(count), min(count, SAMPLE_SIZE))]
-        self.allocation = set_price(sample, count, self.allocation, self._rotation, now, is_in_force=True)
+        sample = [
+            self._evidence(url, now)
+            for url in self._sampler.sample(range(count), min(count, SAMPLE_SIZE))
+        ]
+        self.allocation = set_price(
+            sample, count, self.allocation, self._rotation, now, is_in_force=True
+        )
 
     def rendered(self, url: int, now: float, has_changed: bool) -> float:
         history, allocation, unit = self.histories[url], self.allocation, self._unit
         if history:
             priors = allocation.priors_of(self._urls[url][0]) if allocation else first_priors(unit)
             burst = allocation and allocation.burst
-            history = after_render(history, now, priors.change, unit, has_changed=has_changed, burst=burst)
+            history = after_render(
+                history, now, priors.change, unit, has_changed=has_changed, burst=burst
+            )
         self.histories[url] = history or History(now, now)
         return cadence_for(self._evidence(url, now), allocation, unit, now, is_in_force=True)[0]
 
     def _evidence(self, url: int, now: float) -> Evidence:
         count, counted_at = self._requests[url]
         requests = faded(count, now - counted_at, self._unit)
-        return Evidence(*self._urls[url], self.histories[url], requests, demand_exposure(now, self._unit))
+        return Evidence(
+            *self._urls[url], self.histories[url], requests, demand_exposure(now, self._unit)
+        )
 
 
 SCHEDULERS = {"fixed": Fixed, "ladder": Ladder, "adaptive": Adaptive}

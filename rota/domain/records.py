@@ -7,6 +7,8 @@ from enum import StrEnum
 from typing import Self, TypedDict
 from uuid import UUID
 
+from rota.domain.adaptive.allocation import Allocation
+
 
 class TargetState(StrEnum):
     ACTIVE = "active"
@@ -40,6 +42,15 @@ class Expectation(TypedDict):
 
     counts: dict[str, float]
     streak: int
+
+
+class Learned(TypedDict):
+    """What adaptive cadence knows of a URL. It is on the job, which every render writes anyway."""
+
+    history: list[float]
+    fingerprint: str | None
+    cadence_s: float
+    why: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +119,7 @@ class Job:
     changed_at: datetime | None = None
     demand_period: timedelta | None = None
     urgent_at: datetime | None = None
+    learned: Learned | None = None
 
     def phase(self, now: datetime) -> Phase:
         if self.wait:
@@ -143,6 +155,9 @@ class Visits:
 
     recorded_since: datetime
     slices: Sequence[datetime] = ()
+    requests: float = 0
+    """How many there were, faded up to `counted_at`."""
+    counted_at: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +168,8 @@ class UrlState:
     pages: Mapping[str, Page] = field(default_factory=dict)
     last_change_at: datetime | None = None
     visits: Visits | None = None
+    allocation: Allocation | None = None
+    """The whole site's, as it was when this state was read."""
 
     @property
     def job(self) -> Job | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import delete, insert
+from sqlalchemy import bindparam, delete, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.fleet.envelope import Body
@@ -10,6 +10,9 @@ from rota.store.rows import is_any_of, to_row
 from rota.store.tables import bodies
 
 _INSERT = insert(bodies).returning(bodies.c.id, sort_by_parameter_order=True)
+_READ = select(bodies).where(
+    bodies.c.id == bindparam("id"), bodies.c.decoded_size <= bindparam("max_bytes")
+)
 _DELETE = delete(bodies).where(is_any_of(bodies.c.id, "ids"))
 
 
@@ -25,3 +28,11 @@ async def stage_bodies(
 async def delete_bodies(connection: AsyncConnection, ids: Collection[int]) -> None:
     if ids:
         await connection.execute(_DELETE, {"ids": list(ids)})
+
+
+async def read_staged_body(
+    connection: AsyncConnection, body_id: int, max_bytes: int
+) -> tuple[bytes, str] | None:
+    """With its encoding. None if it decodes to more than `max_bytes`."""
+    row = (await connection.execute(_READ, {"id": body_id, "max_bytes": max_bytes})).first()
+    return (row.content, row.encoding) if row else None

@@ -11,6 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.records import Job, Page, Target, UrlState, Visits
 from rota.store import tables
+from rota.store.allocations import STORED_ALLOCATION, as_allocation
 from rota.store.bodies import delete_bodies
 from rota.store.database import CLOCK
 from rota.store.locks import lock_urls
@@ -42,7 +43,10 @@ def _queries(*, is_single: bool, locked: bool) -> tuple[Executable, Executable, 
         CLOCK.label("now"),
         changes.c.last_change_at,
         visits.c.slices,
+        visits.c.requests,
+        visits.c.counted_at,
         RECORDED_SINCE,
+        STORED_ALLOCATION,
         pages,
     ).select_from(
         wanted.outerjoin(changes, changes.c.url == wanted.c.url)
@@ -94,18 +98,19 @@ async def _load(
         if row.device is not None:
             pages_of[row.wanted][row.device] = from_row(Page, row)
     row_of = {row.wanted: row for row in rows}
+    allocation = as_allocation(rows[-1].allocation)
     states = [
         UrlState(
             url,
             target_of.get(url),
             jobs_of[url],
             pages_of[url],
-            row_of[url].last_change_at,
-            Visits(since, row_of[url].slices or ())
-            if (since := row_of[url].recorded_since)
-            else None,
+            row.last_change_at,
+            row.recorded_since
+            and Visits(row.recorded_since, row.slices or (), row.requests or 0, row.counted_at),
+            allocation,
         )
-        for url in urls
+        for url, row in ((url, row_of[url]) for url in urls)
     ]
     return states, rows[-1].now
 

@@ -106,6 +106,7 @@ jobs = Table(
     _instant("changed_at"),
     Column("demand_period", Interval),
     _instant("urgent_at"),
+    Column("learned", JSONB(none_as_null=True)),
     Column("score_class", Integer, Computed(_SCORE_CLASS, persisted=True), nullable=False),
     CheckConstraint(
         "num_nonnulls(wake_at, claimable_at, nullif(settling, false)) = 1 "
@@ -204,6 +205,8 @@ visits = Table(
     metadata,
     Column("url", Url, primary_key=True),
     Column("slices", ARRAY(DateTime(timezone=True)), nullable=False),
+    Column("requests", Float, nullable=False, server_default="0"),
+    _instant("counted_at"),
 )
 
 # When something first or last happened, for the whole installation.

@@ -1,7 +1,7 @@
 """The one price of a render, and all else that a rotation needs to know of the whole site."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rota.domain.adaptive.choice import RESTLESS_STREAK, Estimate, Limits, Why, choose
@@ -47,7 +47,16 @@ class Allocation:
     """None while the mode is not in force."""
     surprised_at: float | None = None
     burst: tuple[float, float] | None = None
-    forecasts: dict[str, list[Forecast]] = field(default_factory=dict)
+    terms: str = ""
+    """The settings that it was set under."""
+
+    @property
+    def is_sound(self) -> bool:
+        numbers = [
+            self.price,
+            *(number for both in self.priors.values() for one in both for number in one),
+        ]
+        return SITE in self.priors and all(0 < number < math.inf for number in numbers)
 
     @property
     def warning(self) -> str | None:
@@ -77,14 +86,16 @@ def estimate_of(evidence: Evidence, priors: Priors, unit: float) -> Estimate | N
     demand = priors.demand.rate(evidence.requests, evidence.demand_exposure)
     if not (0 < change_rate < math.inf and 0 <= demand < math.inf):
         return None
-    return Estimate(change_rate, max(demand, DEMAND_FLOOR / unit), history.streak >= RESTLESS_STREAK)
+    return Estimate(
+        change_rate, max(demand, DEMAND_FLOOR / unit), history.streak >= RESTLESS_STREAK
+    )
 
 
 def cadence_for(
     evidence: Evidence, allocation: Allocation | None, unit: float, now: float, *, is_in_force: bool
 ) -> tuple[float, Why]:
     base = evidence.limits.base
-    if allocation is None or not 0 < allocation.price < math.inf:
+    if allocation is None:
         return base, Why.NO_EVIDENCE
     estimate = estimate_of(evidence, allocation.priors_of(evidence.route), unit)
     cadence, why = choose(estimate, evidence.limits, allocation.price, allocation.median_demand)

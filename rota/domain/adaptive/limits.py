@@ -12,4 +12,6 @@ def limits_of(
     """The base is always within them, so a budget of what `fixed` spends can always be met."""
     fastest = min(base, max(rotation.adaptive_min, floor or timedelta(0)))
     slowest = base if is_ceiling else max(base, rotation.adaptive_max)
-    return Limits(base.total_seconds(), fastest.total_seconds(), slowest.total_seconds(), is_ceiling)
+    return Limits(
+        base.total_seconds(), fastest.total_seconds(), slowest.total_seconds(), is_ceiling
+    )

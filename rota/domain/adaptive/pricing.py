@@ -35,7 +35,10 @@ def set_price(
 ) -> Allocation:
     """`sample` must not be empty."""
     unit = rotation.default_interval.total_seconds()
-    sample = [one if one.history and one.history.is_sound else one._replace(history=None) for one in sample]
+    sample = [
+        one if one.history and one.history.is_sound else one._replace(history=None)
+        for one in sample
+    ]
     priors = learn_priors(sample, unit)
     priced = [
         (estimate_of(one, priors.get(one.route) or priors[SITE], unit), one.limits, _requested(one))
@@ -63,13 +66,22 @@ def set_price(
         budget_per_hour=budget,
         least_budget_per_hour=least,
         speeds_up_at=speeds_up_at if is_in_force else None,
+        terms=terms_of(rotation),
     )
     return _with_bursts(allocation, previous, sample, unit) if previous else allocation
 
 
+def terms_of(rotation: RotationSettings) -> str:
+    limits = (rotation.default_interval, rotation.adaptive_min, rotation.adaptive_max)
+    terms = (rotation.cadence_mode, rotation.cadence_dry_run, rotation.render_budget_per_hour)
+    return " ".join(map(str, (*terms, *limits)))
+
+
 def render_rate(cadence: float, requested: float) -> float:
     """A requested render also starts the cadence afresh."""
-    return requested / -math.expm1(-requested * cadence) if requested * cadence > 1e-9 else 1 / cadence
+    return (
+        requested / -math.expm1(-requested * cadence) if requested * cadence > 1e-9 else 1 / cadence
+    )
 
 
 def renders_at(price: float, priced: Sequence[Priced], median_demand: float) -> float:

@@ -1,9 +1,13 @@
 """How long a page lasts before its next render. Resolved anew at every decision."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from rota.domain.records import UrlState
+from rota.domain.adaptive.allocation import Evidence
+from rota.domain.adaptive.learning import chosen_cadence, evidence_of, is_in_force, learn
+from rota.domain.events import StagedVariant
+from rota.domain.records import Learned, UrlState
 from rota.domain.rotation.demand import has_history
 from rota.domain.rotation.ladder import next_rung
 from rota.domain.routes import DEFAULT_ROUTE
@@ -17,6 +21,7 @@ class Pace:
     cadence: timedelta
     moved_rung: timedelta | None = None
     """Saved only if the result is a full success."""
+    learned: Learned | None = None
 
 
 def base_interval(url: str, own_interval: timedelta | None, settings: Settings) -> timedelta:
@@ -29,21 +34,40 @@ def cadence_of(state: UrlState, settings: Settings) -> timedelta:
     base = _base_of(state, settings)
     rung = state.target.rung if state.target else None
     rotation = settings.rotation
+    if is_in_force(rotation) and state.target and state.job:
+        return adaptive_cadence(state, state.job.learned, settings)
     if rung is None or rotation.cadence_mode != "ladder" or rotation.cadence_dry_run:
         return base
     return min(base, max(rung, _floor_of(state, settings)))
 
 
-def pace_after_render(state: UrlState, settings: Settings, now: datetime) -> Pace:
-    """The cadence for pages that are being stored. Under `ladder` it may move one step."""
-    base, rotation = _base_of(state, settings), settings.rotation
+def pace_after_render(
+    state: UrlState, settings: Settings, now: datetime, whole: Sequence[StagedVariant] = ()
+) -> Pace:
+    """The cadence for pages that are being stored. `whole` has the variants of a full success."""
+    base, rotation, learned = _base_of(state, settings), settings.rotation, None
+    if state.target and state.job and whole:
+        learned = learn(state, whole, _route_of(state.url, settings), base, settings, now)
+    if state.target and state.job and is_in_force(rotation):
+        return Pace(adaptive_cadence(state, learned or state.job.learned, settings), None, learned)
     if not (
         state.target and rotation.cadence_mode == "ladder" and has_history(state.visits, rotation)
     ):
-        return Pace(base)
+        return Pace(base, None, learned)
     floor = _floor_of(state, settings)
     step, has_moved = next_rung(state.target.rung, base, floor, state.visits, rotation, now)
-    return Pace(base if rotation.cadence_dry_run else step, step if has_moved else None)
+    return Pace(base if rotation.cadence_dry_run else step, step if has_moved else None, learned)
+
+
+def adaptive_cadence(state: UrlState, learned: Learned | None, settings: Settings) -> timedelta:
+    """Whether or not that mode is in force."""
+    route = _route_of(state.url, settings)
+    return chosen_cadence(learned, state, route, _base_of(state, settings), settings)
+
+
+def adaptive_evidence(state: UrlState, settings: Settings, now: datetime) -> Evidence:
+    route = _route_of(state.url, settings)
+    return evidence_of(state, route, _base_of(state, settings), settings, now)
 
 
 def _base_of(state: UrlState, settings: Settings) -> timedelta:

@@ -81,19 +81,20 @@ def _refile(attempt: Attempt) -> Decision | None:
 def _store(attempt: Attempt) -> Decision:
     state, result, settings = attempt.state, attempt.result, attempt.settings
     assert attempt.job is not None
-    if attempt.is_one_off:
-        pace = Pace(attempt.job.cadence)
-    else:
-        pace = pace_after_render(state, settings, attempt.now)
     # A body from a page that Rota may not cache is dropped, but it is no failure.
     rendered = [
         variant
         for variant in result.variants
         if variant.outcome == Outcome.RENDERED and not has_left(variant, state.url, settings)
     ]
+    failures = failures_in(result)
+    if attempt.is_one_off:
+        pace = Pace(attempt.job.cadence)
+    else:
+        pace = pace_after_render(state, settings, attempt.now, () if failures else rendered)
     state, note = store_pages(attempt, rendered, pace.cadence)
     attempt = attempt.with_state(state)
-    if failures := failures_in(result):
+    if failures:
         return _as(*worst_failure(failures), fail(attempt, failures))
     detail = "discarded" if result.body_ids else "no_content"
     if any(page.body_id in result.body_ids for page in state.pages.values()):

@@ -89,5 +89,6 @@ def succeed(attempt: Attempt, pace: Pace, summary: str, due_by: datetime | None 
     job = replace(
         job, changed_at=None, demand_period=None, listed=target.listed, cadence=pace.cadence
     )
+    job = replace(job, learned=pace.learned) if pace.learned else job
     due_at = attempt.result.rendered_at + pace.cadence
     return attempt.put_off(job, Phase.CADENCE, min(due_at, due_by or due_at), f"{summary}: cadence")

@@ -1,0 +1,24 @@
+"""The fingerprint of a page whose renderer sent none. It covers what Rota's own renderer's does."""
+
+import hashlib
+
+from selectolax.lexbor import LexborHTMLParser
+
+_PARTS = {
+    "meta[name=description i]": "content",
+    "link[rel~=canonical i]": "href",
+    "a[href], area[href]": "href",
+}
+_UNSEEN = "head, script, style, noscript, iframe, [hidden]"
+
+
+def fingerprint_of(html: bytes) -> str:
+    """Its prefix keeps it from being compared with a renderer's."""
+    page = LexborHTMLParser(html)
+    parts = [node.text(strip=True) for node in page.css('title, script[type*="ld+json" i]')]
+    parts += [node.attrs.get(name) or "" for css, name in _PARTS.items() for node in page.css(css)]
+    for node in reversed(page.css(_UNSEEN)):
+        if node.tag != "html":
+            node.decompose()
+    parts += page.text(separator=" ").split()
+    return "html:" + hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()

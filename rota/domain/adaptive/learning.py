@@ -1,0 +1,133 @@
+"""Keeps a URL's evidence in its job, and reads its cadence from it."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from rota.domain.adaptive.allocation import Evidence, cadence_for, first_priors
+from rota.domain.adaptive.choice import Limits, Why
+from rota.domain.adaptive.estimates import History, after_render, demand_exposure, faded
+from rota.domain.adaptive.limits import limits_of
+from rota.domain.events import StagedVariant
+from rota.domain.records import Learned, UrlState
+from rota.domain.routes import route_name
+from rota.domain.settings import Settings
+from rota.domain.settings.rotation import RotationSettings
+from rota.domain.settings.urls import Route
+from rota.domain.times import MILLISECOND
+
+
+def is_in_force(rotation: RotationSettings) -> bool:
+    return rotation.cadence_mode == "adaptive" and not rotation.cadence_dry_run
+
+
+def evidence_of(
+    state: UrlState, route: Route, base: timedelta, settings: Settings, now: datetime
+) -> Evidence:
+    history = _history(state.job.learned) if state.job else None
+    return _evidence(state, history, route, base, settings, now)
+
+
+def learn(
+    state: UrlState,
+    variants: Sequence[StagedVariant],
+    route: Route,
+    base: timedelta,
+    settings: Settings,
+    now: datetime,
+) -> Learned:
+    """From a full success. It runs in every mode, so that a switch to adaptive starts informed."""
+    assert state.job is not None
+    job, allocation, at = state.job, state.allocation, now.timestamp()
+    unit = settings.rotation.default_interval.total_seconds()
+    history, fingerprint = _history(job.learned), _fingerprint(variants)
+    if history is None or job.learned is None or history.last_at > at:
+        history = History(at, at)
+    elif job.changed_at or _can_compare(fingerprint, job.learned["fingerprint"]):
+        priors = allocation.priors_of(route_name(route)) if allocation else first_priors(unit)
+        history = after_render(
+            history,
+            at,
+            priors.change,
+            unit,
+            has_changed=fingerprint != job.learned["fingerprint"],
+            was_marked=job.changed_at is not None,
+            was_requested=bool(job.requested_at and job.requested_at.timestamp() > history.last_at),
+            burst=allocation.burst if allocation else None,
+        )
+    else:
+        history = history._replace(last_at=at, expected=min(1, history.streak))
+    evidence = _evidence(state, history, route, base, settings, now)
+    cadence_s, why = cadence_for(
+        evidence, allocation, unit, at, is_in_force=is_in_force(settings.rotation)
+    )
+    return Learned(
+        history=list(history), fingerprint=fingerprint, cadence_s=cadence_s, why=why.name
+    )
+
+
+def chosen_cadence(
+    learned: Learned | None, state: UrlState, route: Route, base: timedelta, settings: Settings
+) -> timedelta:
+    """The latest choice, within today's limits."""
+    limits, cadence_s = _limits(state, route, base, settings), learned and learned.get("cadence_s")
+    if not (isinstance(cadence_s, int | float) and 0 < cadence_s < math.inf):
+        return base
+    return max(1, round(min(limits.slowest, max(limits.fastest, cadence_s)) * 1000)) * MILLISECOND
+
+
+def reason_of(learned: Learned | None) -> Why:
+    return Why.__members__.get(str(learned and learned.get("why")), Why.NO_EVIDENCE)
+
+
+def _evidence(
+    state: UrlState,
+    history: History | None,
+    route: Route,
+    base: timedelta,
+    settings: Settings,
+    now: datetime,
+) -> Evidence:
+    evidence = Evidence(route_name(route), _limits(state, route, base, settings), history)
+    visits, rotation = state.visits, settings.rotation
+    if not (history and visits and rotation.demand_enabled):
+        return evidence
+    unit = rotation.default_interval.total_seconds()
+    # Requests are counted from the admission, which is up to a base interval before this.
+    since = max(visits.recorded_since.timestamp(), history.first_at - evidence.limits.base / 2)
+    idle_s = (now - (visits.counted_at or now)).total_seconds()
+    return evidence._replace(
+        requests=faded(visits.requests, idle_s, unit),
+        demand_exposure=demand_exposure(now.timestamp() - since, unit),
+    )
+
+
+def _limits(state: UrlState, route: Route, base: timedelta, settings: Settings) -> Limits:
+    """A sitemap's changefreq is only a hint. A route's or an operator's interval is a promise."""
+    is_ceiling = bool(route.render_interval or (state.target and state.target.render_interval))
+    return limits_of(base, route.demand_floor, settings.rotation, is_ceiling=is_ceiling)
+
+
+def _history(learned: Any) -> History | None:
+    try:
+        history = History(*learned["history"])
+        return history if history.is_sound and "fingerprint" in learned else None
+    except (TypeError, KeyError):
+        return None
+
+
+def _fingerprint(variants: Sequence[StagedVariant]) -> str | None:
+    """Its first half says who took it and of which devices, and its second what they saw."""
+    known = sorted((one.device_type, one.fingerprint) for one in variants if one.fingerprint)
+    if not known:
+        return None
+    takers = [(device, fingerprint.rpartition(":")[0]) for device, fingerprint in known]
+    return ":".join(
+        hashlib.sha256(repr(part).encode()).hexdigest()[:12] for part in (takers, known)
+    )
+
+
+def _can_compare(one: str | None, other: str | None) -> bool:
+    return bool(one and other and one.partition(":")[0] == other.partition(":")[0])
