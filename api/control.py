@@ -23,6 +23,7 @@ from api.admin import (
     traffic,
 )
 from api.bridge import claims, pausing, results
+from api.console.mounting import mount_console
 from api.services import Services
 from rota.domain.errors import (
     BadInputError,
@@ -49,6 +50,7 @@ def control_app(services: Services) -> FastAPI:
     app.state.services = services
     for routes in (*_FLEET_ROUTES, *_ADMIN_ROUTES, health, prometheus, openapi):
         app.include_router(routes.router)
+    mount_console(app)
     for expected in (
         HTTPException,
         RequestValidationError,

@@ -16,6 +16,7 @@ from typing import Any
 from rich.console import Console
 
 from cli.admin_client import AdminClient
+from cli.demo.bustle import keep_busy
 from cli.demo.crawler import View, crawl, crawl_until_cached
 from cli.demo.shop import Shop
 from cli.output import console, print_fields, print_json
@@ -41,6 +42,7 @@ _KEPT_VARIABLES = ("ROTA_EMBEDDED__", *map(variable_for, ("renderer.chromium", *
 async def run_demo(data: Path | None, *, once: bool, as_json: bool) -> None:
     narrator = Console(quiet=True) if as_json else console
     shop = Shop(free_port(SHOP_PORT))
+    is_throwaway = data is None
     async with AsyncExitStack() as running:
         data = data or running.enter_context(_temporary_folder())
         await running.enter_async_context(shop.running())
@@ -54,8 +56,8 @@ async def run_demo(data: Path | None, *, once: bool, as_json: bool) -> None:
             print_json({"shop_url": shop.url, **stack.links, **tour.views})
         if not once:
             if not as_json:
-                tour.print_links()
-            await stack.watch()
+                tour.print_links(shows_token=is_throwaway)
+            await run_together(keep_busy(shop, str(stack.links["crawler_url"])), stack.watch())
 
 
 class Tour:
@@ -93,10 +95,15 @@ class Tour:
             raise RotaError("the page followed the price, but not because of the change probe")
         self._narrator.print(f"   The change probe noticed, and the new page took {seconds:.1f}s.")
 
-    def print_links(self) -> None:
-        self._step("Everything stays up until Ctrl-C")
+    def print_links(self, *, shows_token: bool) -> None:
+        """Only a token that ends with the demo may be shown."""
+        stack = self._stack
+        token = stack.folder.secret("admin_token") if shows_token else stack.token_place
+        self._step("Everything stays up until Ctrl-C, with crawlers visiting and prices changing")
         print_fields(
             [
+                ("Console", stack.links["console_url"]),
+                ("Log in with", token),
                 ("The shop", self._url),
                 ("Through Rota", self._through_rota),
                 (

@@ -24,6 +24,8 @@ from workflows.client import connect
 
 _LINK_LABELS = {
     "crawler_url": "Crawlers",
+    "console_url": "Console",
+    "token_place": "Log in with",
     "control_url": "Admin API",
     "temporal_ui_url": "Temporal UI",
     "temporal_address": "Temporal",
@@ -49,6 +51,7 @@ class Stack:
         settings, server = self.settings, self.settings.server
         return {
             "crawler_url": server.local_origin(server.crawler_port) + settings.serve.path_prefix,
+            "console_url": server.local_origin(server.control_port) + "/console",
             "control_url": server.local_origin(server.control_port),
             "temporal_ui_url": settings.temporal.ui_url,
             "temporal_address": settings.temporal.address,
@@ -56,10 +59,14 @@ class Stack:
             "data": str(self.folder.path),
         }
 
+    @property
+    def token_place(self) -> str:
+        return f"the admin_token in {self.folder.path / 'running.json'}"
+
     def labelled_links(self) -> list[tuple[str, str | None]]:
-        links = self.links
+        links = {**self.links, "token_place": self.token_place}
         links["crawler_url"] = f"{links['crawler_url']}<url>"
-        return [(_LINK_LABELS[name], link) for name, link in links.items()]
+        return [(label, links[name]) for name, label in _LINK_LABELS.items()]
 
     def set(self, key: str, value: str) -> None:
         self.environment[variable_for(key)] = value

@@ -1,0 +1,265 @@
+"""What an operator can do. Each action is a form's fields, its preview, and an admin call."""
+
+import json
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from fastapi import Response
+from pydantic import BaseModel, ConfigDict
+
+from api.admin import config, explain, invalidations, overview, pause, probe, requests, sitemaps
+from api.admin.common import OneUrl
+from api.console import formats
+from api.services import Services
+from rota.domain.errors import ConflictError
+from rota.domain.pausing import ALL
+
+
+@dataclass(frozen=True)
+class Preview:
+    title: str
+    effect: str
+    facts: dict[str, str] = field(default_factory=dict)
+    refusal: str | None = None
+    is_drastic: bool = False
+
+
+class Action(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    view: ClassVar[str]
+    """Where the operator goes afterwards, to read `done`."""
+    done: ClassVar[str]
+
+    @property
+    def query(self) -> dict[str, str]:
+        return {}
+
+    @abstractmethod
+    async def preview(self, services: Services, author: str) -> Preview: ...
+
+    @abstractmethod
+    async def perform(self, services: Services, author: str) -> None: ...
+
+
+class _OnUrl(Action):
+    view = "inspect"
+    url: str
+
+    @property
+    def query(self) -> dict[str, str]:
+        return {"url": self.url}
+
+    async def _explained(self, services: Services) -> tuple[dict[str, str], str | None]:
+        found = await explain.explain(OneUrl(url=self.url), services)
+        facts = {
+            "URL": found.url,
+            "Target": found.target.state if found.target else "none",
+            "Stored pages": ", ".join(page.device for page in found.pages) or "none",
+        }
+        return facts, found.refusal
+
+
+class Revalidate(_OnUrl):
+    done = "The ask is filed. The URL renders soon."
+
+    async def preview(self, services: Services, author: str) -> Preview:
+        effect = "It renders soon. Its pages keep being served meanwhile."
+        return Preview("Revalidate this URL", effect, *await self._explained(services))
+
+    async def perform(self, services: Services, author: str) -> None:
+        await requests.revalidate(requests.Ask(url=self.url), services, author)
+
+
+class MarkChanged(_OnUrl):
+    done = "The URL is marked as changed."
+
+    async def preview(self, services: Services, author: str) -> Preview:
+        effect = "Its pages stop being served at once, until it has rendered again."
+        facts, _ = await self._explained(services)
+        return Preview("Mark this URL as changed", effect, facts, is_drastic=True)
+
+    async def perform(self, services: Services, author: str) -> None:
+        await requests.mark_changed(requests.ChangedUrls(url=self.url), services, author)
+
+
+class _OnPause(Action):
+    view = "queue"
+    paused: ClassVar[bool | None]
+    scope: str = ALL
+
+    @property
+    def _asked(self) -> pause.NewPause:
+        return pause.NewPause(paused=self.paused, scope=self.scope)
+
+    async def _facts(self, services: Services) -> dict[str, str]:
+        now = await overview.overview(services)
+        return {
+            "Scope": self._asked.scope,
+            "Due": formats.count(now.counts.due if now.counts else None),
+            "In flight": formats.count(now.in_flight),
+        }
+
+    async def perform(self, services: Services, author: str) -> None:
+        await pause.set_pause(self._asked, services, author)
+
+
+class Pause(_OnPause):
+    done = "The pause is set."
+    paused = True
+
+    async def preview(self, services: Services, author: str) -> Preview:
+        effect = "No new job is granted. Renders in flight finish, and pages are served but age."
+        return Preview("Pause rendering", effect, await self._facts(services), is_drastic=True)
+
+
+class Resume(_OnPause):
+    done = "The pause is unset."
+    paused = None
+
+    async def preview(self, services: Services, author: str) -> Preview:
+        effect = "This scope is unset. Jobs are granted again, unless another scope pauses them."
+        return Preview("Resume rendering", effect, await self._facts(services))
+
+
+class Invalidate(Action):
+    view = "invalidations"
+    done = "The invalidation is recorded."
+    scope: str
+    reason: str
+
+    async def preview(self, services: Services, author: str) -> Preview:
+        asked = invalidations.NewInvalidation(scope=self.scope, reason=self.reason, dry_run=True)
+        would = await invalidations.invalidate(asked, services, author)
+        effect = (
+            "Every page of the scope that was rendered up to the epoch is withheld, "
+            "and its crawlers go to the origin until it has rendered again."
+        )
+        return Preview("Record an invalidation", effect, _invalidation(would), is_drastic=True)
+
+    async def perform(self, services: Services, author: str) -> None:
+        asked = invalidations.NewInvalidation(scope=self.scope, reason=self.reason)
+        await invalidations.invalidate(asked, services, author)
+
+
+class ClearInvalidation(Action):
+    view = "invalidations"
+    done = "The invalidation is cleared."
+    scope: str
+
+    async def preview(self, services: Services, author: str) -> Preview:
+        title = "Clear this invalidation"
+        effect = "The pages that it withholds are served again, if they are otherwise still good."
+        for one in await invalidations.invalidations(services):
+            if one.scope == self.scope:
+                return Preview(title, effect, _invalidation(one), is_drastic=True)
+        return Preview(title, effect, refusal="that scope is not invalidated")
+
+    async def perform(self, services: Services, author: str) -> None:
+        await invalidations.clear(self.scope, services)
+
+
+def _invalidation(one: invalidations.InvalidationView) -> dict[str, str]:
+    epoch = formats.instant(one.epoch)
+    return {"Scope": one.scope, "Epoch": epoch, "Reason": one.reason, "Author": one.author}
+
+
+class _OnSetting(Action):
+    view = "config"
+    title: ClassVar[str]
+    key: str
+
+    @abstractmethod
+    def _change(self, *, dry_run: bool) -> config.ConfigChange: ...
+
+    async def preview(self, services: Services, author: str) -> Preview:
+        report = await config.change_config(
+            self._change(dry_run=True), services, author, Response()
+        )
+        facts = {"Setting": self.key}
+        for change in report.changes:
+            facts["Now"] = formats.setting(change.before, 2)
+            facts["Afterwards"] = formats.setting(change.after, 2)
+        effect = "Every process takes it up within seconds, with no restart."
+        if report.pending_restart:
+            effect = "It is stored now, and takes effect when Rota restarts."
+        refusal = report.error or ("that would change nothing" if report.no_op else None)
+        return Preview(self.title, effect, facts, refusal)
+
+    async def perform(self, services: Services, author: str) -> None:
+        asked = self._change(dry_run=False)
+        if error := (await config.change_config(asked, services, author, Response())).error:
+            raise ConflictError(error)
+
+
+class SetOverride(_OnSetting):
+    title = "Override this setting"
+    done = "The override is set."
+    value: str
+
+    def _change(self, *, dry_run: bool) -> config.ConfigChange:
+        try:
+            value = json.loads(self.value)
+        except (ValueError, RecursionError):
+            value = self.value
+        return config.ConfigChange(set={self.key: value}, clear=[], dry_run=dry_run)
+
+
+class ClearOverride(_OnSetting):
+    title = "Clear this override"
+    done = "The override is cleared."
+
+    def _change(self, *, dry_run: bool) -> config.ConfigChange:
+        return config.ConfigChange(set={}, clear=[self.key], dry_run=dry_run)
+
+
+class WalkSitemap(Action):
+    view = "sitemaps"
+    done = "The walk has begun."
+    url: str
+
+    async def preview(self, services: Services, author: str) -> Preview:
+        effect = (
+            "The root is registered if it is new, and read with all below it. "
+            "New URLs are admitted, and those that are no longer listed depart."
+        )
+        return Preview("Walk this sitemap", effect, {"Root": sitemaps.address_or_refuse(self.url)})
+
+    async def perform(self, services: Services, author: str) -> None:
+        if not (await sitemaps.add_root(sitemaps.NewRoot(url=self.url), services, author)).started:
+            raise ConflictError("a walk of that root is under way; wait for it")
+
+
+class StartPass(Action):
+    view = "probe"
+    done = "The pass has begun."
+    kind: probe.PassKind
+    dry_run: bool = False
+
+    async def preview(self, services: Services, author: str) -> Preview:
+        status = await probe.probe_status(services)
+        covered = "every URL that a rule covers" if self.kind == "sweep" else "the cohort"
+        is_dry = self.dry_run or status.dry_run
+        facts = {
+            "Rules": ", ".join(rule.label for rule in status.rules) or "none",
+            "Changes": "are only counted" if is_dry else "are acted on",
+        }
+        return Preview(f"Start a {self.kind}", f"The origin gets a probe for {covered}.", facts)
+
+    async def perform(self, services: Services, author: str) -> None:
+        await probe.start_pass(probe.NewPass(**self.model_dump()), services, author)
+
+
+ACTIONS: dict[str, type[Action]] = {
+    "revalidate": Revalidate,
+    "mark-changed": MarkChanged,
+    "pause": Pause,
+    "resume": Resume,
+    "invalidate": Invalidate,
+    "clear-invalidation": ClearInvalidation,
+    "set-override": SetOverride,
+    "clear-override": ClearOverride,
+    "walk": WalkSitemap,
+    "start-pass": StartPass,
+}

@@ -1,0 +1,85 @@
+"""Reads the rollups of one view, in one query, and makes its figures."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import chain
+
+from api.console.charts.catalogue import Sections
+from api.console.charts.derived import offload
+from api.console.charts.drawing import Figure, draw
+from api.console.charts.kinds import Chart, Table
+from api.console.charts.plots import plot_of
+from api.console.charts.spans import Span
+from api.console.query_cache import LIFE_S
+from rota.domain.metrics.catalogue import ROLE_UP, SERVES
+from rota.domain.metrics.meter import Sample
+from rota.domain.times import EPOCH
+from rota.store.database import Database, read_clock
+from rota.store.metrics.rollups import read_rollups
+
+
+@dataclass(frozen=True)
+class Range:
+    words: str
+    step: timedelta
+    steps: int
+    life_s: float = LIFE_S
+
+
+RANGES = {
+    "15m": Range("15 minutes", timedelta(minutes=1), 15, life_s=5),
+    "1h": Range("hour", timedelta(minutes=1), 60),
+    "6h": Range("6 hours", timedelta(minutes=5), 72),
+    "24h": Range("24 hours", timedelta(minutes=20), 72),
+}
+DEFAULT_RANGE = "15m"
+
+
+@dataclass(frozen=True)
+class FilledTable:
+    table: Table
+    rows: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Board:
+    sections: dict[str, list[Figure | FilledTable]]
+    serves: float | None
+    net_offload: float | None
+    """These two mean something only on a board that charts the offload."""
+
+
+async def read_board(database: Database, sections: Sections, chosen: Range) -> Board:
+    metrics = {metric for one in chain(*sections.values()) for metric in one.metrics}
+    async with database.autocommit() as connection:
+        now = await read_clock(connection)
+        since = now - (now - EPOCH) % chosen.step - (chosen.steps - 1) * chosen.step
+        rollups = await read_rollups(connection, {*metrics, ROLE_UP}, since, chosen.step)
+    # A day of a busy site would hold up the crawlers that this process serves.
+    return await asyncio.to_thread(_board, sections, chosen, rollups, since, now)
+
+
+def _board(
+    sections: Sections,
+    chosen: Range,
+    rollups: dict[datetime, list[Sample]],
+    since: datetime,
+    now: datetime,
+) -> Board:
+    starts = [since + place * chosen.step for place in range(chosen.steps)]
+    spans = [Span(rollups.get(at, ()), at, min(at + chosen.step, now)) for at in starts]
+    whole = Span(chain(*rollups.values()), since, now)
+
+    def made(one: Chart | Table) -> Figure | FilledTable:
+        if isinstance(one, Chart):
+            return draw(plot_of(one, spans, whole))
+        parts = whole.split(one.metric, one.by).items()
+        columns = one.columns.values()
+        return FilledTable(one, {name: [read(part) for read in columns] for name, part in parts})
+
+    return Board(
+        sections={title: list(map(made, items)) for title, items in sections.items()},
+        serves=whole.count(SERVES) if whole.gauge(ROLE_UP, role="api") else None,
+        net_offload=offload(whole)["net offload"],
+    )

@@ -1,0 +1,239 @@
+"""Every chart, by view and section. A test fails if a metric is in none of them."""
+
+from collections.abc import Mapping, Sequence
+
+from api.console import formats
+from api.console.charts import derived
+from api.console.charts.kinds import (
+    Chart,
+    Table,
+    counts,
+    gauges,
+    grouped,
+    quantiles,
+    shares,
+    times_table,
+)
+from rota.domain.metrics import catalogue as m
+
+Sections = Mapping[str, Sequence[Chart | Table]]
+
+_COST = (m.SERVES, m.RENDER_SECONDS, m.ORIGIN_SECONDS)
+_SERVES = counts("Serves by status", m.SERVES, "status", flagged="error")
+_RESULTS = counts(
+    "Render results", m.RENDER_RESULTS, "outcome", "worker", "failed auth_failure transient"
+)
+
+_HEALTH: Sections = {
+    "At a glance": (
+        _SERVES,
+        Chart(
+            "Net offload",
+            _COST,
+            derived.offload,
+            "share of serves",
+            formats.share,
+            note="1 - (proxied + renders + probes + sitemap fetches) / serves",
+        ),
+        _RESULTS,
+    ),
+    "Rota itself": (
+        Chart("Roles", (m.ROLE_UP,), derived.roles_reporting, "1 while reporting", form="gauges"),
+        Chart(
+            "Periodic tasks",
+            (m.LAST_SUCCESS, m.TASK_PERIOD_SECONDS),
+            derived.task_ages,
+            "periods since the last success",
+            form="gauges",
+        ),
+        gauges("Warnings about the settings", "warnings", warnings=m.CONFIG_WARNINGS),
+    ),
+}
+
+_TRAFFIC: Sections = {
+    "Serves": (
+        _SERVES,
+        counts("Serves by bot", m.SERVES, "bot"),
+        counts("Serves by route", m.SERVES, "route"),
+    ),
+    "Speed and freshness": (
+        quantiles("Latency by source", m.SERVE_SECONDS, "source"),
+        quantiles("Age of served pages", m.PAGE_AGE_SECONDS),
+        quantiles(
+            "Age ÷ cadence",
+            m.PAGE_AGE_CADENCES,
+            unit="cadences",
+            note="Above 1, a page is overdue.",
+        ),
+    ),
+    "Origin cost": (
+        Chart("Requests to the origin", _COST, derived.origin_cost, "", form="counts"),
+        quantiles("Origin latency", m.ORIGIN_SECONDS, "caller"),
+        counts("Origin answers", m.ORIGIN_SECONDS, "code_class", flagged="5xx none"),
+    ),
+    "Errors and misses": (
+        counts("Answers to crawlers", m.SERVE_SECONDS, "code_class", flagged="5xx none"),
+        counts("Serve errors", m.SERVE_ERRORS, "kind", flagged="fallback truncated bad_header"),
+        counts("Misses by cause", m.SERVE_MISSES, "cause", flagged="origin_error"),
+    ),
+    "Outside the rotation": (
+        counts("Discoveries", m.DISCOVERIES, "result"),
+        counts("Unrouted requests", m.UNROUTED, "class"),
+    ),
+}
+
+_QUEUE: Sections = {
+    "Backlog": (
+        gauges("Due and in flight", "jobs", due=m.QUEUE_DUE, in_flight=m.QUEUE_IN_FLIGHT),
+        Chart(
+            "Time to clear",
+            (m.QUEUE_DUE, m.RENDER_RESULTS),
+            derived.time_to_clear,
+            "time",
+            formats.seconds,
+            "gauges",
+            note="What is due, at the rate of results.",
+        ),
+        counts("Claims", m.CLAIMS, "result", flagged="held"),
+    ),
+    "Renders": (
+        _RESULTS,
+        quantiles("Render time", m.RENDER_SECONDS),
+        counts("Results in detail", m.RENDER_RESULTS, "outcome detail", "worker"),
+        counts("Readiness", m.READINESS, "contract event", "worker"),
+        quantiles("Time to readiness", m.READINESS_SECONDS, "contract"),
+        counts("Suppression rechecks", m.SUPPRESSION_RECHECKS, "result reason", "worker"),
+        counts("Reopens", m.REOPENS, "result"),
+        counts("Adoptions", m.ADOPTIONS, "result", "worker"),
+        counts("Legacy renderers", m.LEGACY_RENDERER, "device", "worker"),
+    ),
+    "Change to cache": (
+        quantiles("Trend by route", m.CHANGE_LAG_SECONDS, "route"),
+        times_table("From a change to its stored render", m.CHANGE_LAG_SECONDS, "route"),
+    ),
+    "Page size": (
+        Chart(
+            "Rendered pages by size",
+            (m.RENDER_SIZE_BYTES,),
+            derived.page_sizes,
+            "",
+            form="counts",
+            role="worker",
+            flagged=derived.LARGE_SIZES,
+            note="Crawlers may cut off large pages.",
+        ),
+        Table("By route and device", m.RENDER_SIZE_BYTES, "route device", derived.SIZE_COLUMNS),
+    ),
+    "Filing": (
+        counts("Signals", m.SIGNALS, "kind result", flagged="failed timed_out"),
+        gauges("Outbox", "events", "parked", depth=m.OUTBOX_DEPTH, parked=m.OUTBOX_PARKED),
+        gauges("Oldest event", "time", age=m.OUTBOX_AGE_SECONDS),
+        counts("Repairs", m.REPAIRS, "", "worker", "all"),
+        gauges(
+            "URLs with no rotation", "URLs", "unschedulable", unschedulable=m.QUEUE_UNSCHEDULABLE
+        ),
+        gauges("Pause", "1 while paused", paused=m.QUEUE_PAUSED),
+    ),
+}
+
+_PROBE: Sections = {
+    "Probes": (
+        counts("Probes by result", m.PROBES, "result", "worker", "failed"),
+        shares(
+            "Changed / compared",
+            m.PROBES,
+            "rule",
+            "result",
+            ("changed", "covered"),
+            ("changed", "covered", "unchanged"),
+        ),
+        shares("Failed share", m.PROBES, "rule", "result", "failed"),
+        grouped(
+            "Throttling", m.PROBE_EVENTS, "event", "worker", throttled="throttled", behind="behind"
+        ),
+        grouped(
+            "Canary",
+            m.PROBE_EVENTS,
+            "event",
+            "worker",
+            trips="canary_trip",
+            invalidated="invalidated",
+        ),
+        grouped("Covered by an invalidation", m.PROBES, "result", "worker", covered="covered"),
+    ),
+    "Change safety": (
+        counts(
+            "What the probe did",
+            m.PROBE_EVENTS,
+            "event",
+            "worker",
+            "error",
+            "An action that ends in an error is tried again, and is then caught up.",
+        ),
+        counts("Anchors", m.PROBE_ANCHORS, "outcome", "worker", "skipped"),
+        counts("Render checks", m.PROBE_RENDER_CHECKS, "outcome", "worker"),
+    ),
+    "Detection lag": (
+        quantiles("Trend by bound", m.PROBE_DETECTION_LAG_SECONDS, "bound"),
+        times_table("How long a change went unseen", m.PROBE_DETECTION_LAG_SECONDS, "rule bound"),
+    ),
+}
+
+_SITEMAPS: Sections = {
+    "Walks": (
+        counts("Documents", m.SITEMAP_DOCUMENTS, "result", "worker", "failed shrink_refused"),
+        counts("Entries", m.SITEMAP_URLS, "change", "worker"),
+    ),
+    "Departures and arrivals": (
+        grouped(
+            "Departures",
+            m.SITEMAP_DEPARTURES,
+            "outcome",
+            "worker",
+            acted=("render", "expire"),
+            moved=("reattached", "listed_unchanged"),
+            kept="relinked",
+            deferred="deferred",
+            skipped=(
+                "suppressed",
+                "route_opted_out",
+                "target_gone",
+                "would_expire",
+                "would_render",
+            ),
+        ),
+        counts("Departures in detail", m.SITEMAP_DEPARTURES, "outcome", "worker"),
+        counts(
+            "Arrivals",
+            m.SITEMAP_ARRIVALS,
+            "outcome",
+            "worker",
+            "capped",
+            "A capped arrival is lost.",
+        ),
+    ),
+}
+
+_INVALIDATIONS: Sections = {
+    "Effect": (
+        grouped(
+            "Serves under an invalidation",
+            m.SERVES,
+            "status",
+            "api",
+            invalidated="invalidated",
+            verified="verified",
+        ),
+        counts("Heals", m.HEALS, "result"),
+        counts("Errors", m.INVALIDATION_ERRORS, "kind", flagged="view_read view_subscribe"),
+    ),
+}
+
+SECTIONS = {
+    "health": _HEALTH,
+    "traffic": _TRAFFIC,
+    "queue": _QUEUE,
+    "probe": _PROBE,
+    "sitemaps": _SITEMAPS,
+    "invalidations": _INVALIDATIONS,
+}

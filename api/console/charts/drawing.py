@@ -1,0 +1,109 @@
+"""A plot's shapes, in percent of its area, so that it fits any width with text of one size."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import count, cycle, groupby
+
+from api.console import formats
+from api.console.charts.plots import MAX_SERIES, Plot, Series
+
+MAX_INTERVALS = 5
+BAR_SHARE = 0.78
+
+_TIME_STEPS_S = (1, 2, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200)
+
+
+@dataclass(frozen=True)
+class Shape:
+    series: Series
+    colour: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Figure:
+    plot: Plot
+    shapes: list[Shape]
+    silence: str
+    """A path over the steps in which the role did not report."""
+    y_ticks: list[tuple[float, str]]
+    x_ticks: list[tuple[float, str]]
+    times: list[str]
+
+
+def draw(plot: Plot) -> Figure:
+    width = 100 / len(plot.starts)
+    ticks = _ticks(plot)
+
+    def y(value: float) -> float:
+        return round(100 * (ticks[-1] - value) / (ticks[-1] - ticks[0]), 2)
+
+    stacked = [0.0] * len(plot.starts)
+
+    def bars(series: Series) -> Iterator[str]:
+        for place, value in enumerate(series.values):
+            if value:
+                bottom, stacked[place] = y(stacked[place]), stacked[place] + value
+                left = (place + (1 - BAR_SHARE) / 2) * width
+                yield _box(left, BAR_SHARE * width, y(stacked[place]), bottom)
+
+    def line(series: Series) -> Iterator[str]:
+        for _, run in groupby(enumerate(series.values), lambda pair: pair[1] is None):
+            points = [f"{(at + 0.5) * width:.2f} {y(one)}" for at, one in run if one is not None]
+            if points:
+                # The round cap of a line of no length shows a lone value as a dot.
+                yield f"M{'L'.join(points)}h0"
+
+    plain = cycle(f"c{number}" for number in range(MAX_SERIES + 1))
+    flags = cycle(("flag0", "flag1", "flag2"))
+    outline = bars if plot.is_stacked else line
+    times = [f"{start.astimezone(UTC):%H:%M}" for start in plot.starts]
+    every = -(-len(times) // MAX_INTERVALS)
+    return Figure(
+        plot=plot,
+        shapes=[
+            Shape(one, next(flags if one.is_flagged else plain), "".join(outline(one)))
+            for one in plot.series
+        ],
+        silence="".join(_box(at * width, width) for at, quiet in enumerate(plot.silent) if quiet),
+        y_ticks=[(y(tick), plot.format(tick)) for tick in ticks],
+        x_ticks=[
+            (round((at + 0.5) * width, 2), times[at]) for at in range(every // 3, len(times), every)
+        ],
+        times=times,
+    )
+
+
+def draw_forecast(due: Mapping[datetime, int]) -> Figure | None:
+    if not due:
+        return None
+    series = [Series("due", list(due.values()), sum(due.values()))] if any(due.values()) else []
+    return draw(Plot("Due in the next 24 hours", "per hour", list(due), series, [False] * len(due)))
+
+
+def _box(left: float, width: float, top: float = 0, bottom: float = 100) -> str:
+    return f"M{left:.3f} {top}H{left + width:.3f}V{bottom}H{left:.3f}z"
+
+
+def _ticks(plot: Plot) -> list[float]:
+    """Round values that span the data and zero."""
+    columns = [
+        list(filter(None, one)) for one in zip(*(s.values for s in plot.series), strict=True)
+    ]
+    values = [sum(one) for one in columns] if plot.is_stacked else sum(columns, list[float]())
+    low, high = min([0, *values]), max([0, *values])
+    if low == high:
+        return [0, 1]
+    step = next(one for one in _steps(plot, values) if one * MAX_INTERVALS >= high - low)
+    return [place * step for place in range(int(low // step), int(-(-high // step)) + 1)]
+
+
+def _steps(plot: Plot, values: list[float]) -> Iterator[float]:
+    if plot.format is formats.seconds:
+        yield from (digit * 10.0**power for power in range(-3, 0) for digit in (1, 2, 5))
+        yield from _TIME_STEPS_S
+        yield from (86_400 * 2**power for power in count())
+    is_whole = plot.format is formats.count and all(value % 1 == 0 for value in values)
+    for power in count(0 if is_whole else -2):
+        yield from (digit * 10.0**power for digit in (1, 2, 5))

@@ -1,0 +1,52 @@
+"""Every write takes two posts: one for its preview, and one that confirms what that showed."""
+
+import json
+
+from fastapi import HTTPException, Request, Response
+from fastapi.responses import RedirectResponse
+
+from api.console.actions import ACTIONS, Action
+from api.console.guards import Form, read_own_form, session_of
+from api.console.pages import link, page
+from api.console.routers import console_router
+from api.console.session import is_same
+from api.services import UsesServices
+from rota.domain.errors import NotFoundError
+
+router = console_router()
+
+
+@router.post("/preview/{name}")
+async def preview(name: str, request: Request, services: UsesServices) -> Response:
+    form, session = await read_own_form(request), session_of(request)
+    action = _action(name, form)
+    return page(
+        request,
+        "preview",
+        action=name,
+        preview=await action.preview(services, session.author),
+        fields={**form, "seal": session.seal(_spelled(name, form))},
+        view=action.view,
+        back=link(action.view, **action.query),
+    )
+
+
+@router.post("/confirm/{name}")
+async def confirm(name: str, request: Request, services: UsesServices) -> Response:
+    form, session = await read_own_form(request), session_of(request)
+    seal = form.pop("seal", "")
+    if not is_same(seal, session.seal(_spelled(name, form))):
+        raise HTTPException(403, "this is not what was previewed; preview it first")
+    action = _action(name, form)
+    await action.perform(services, session.author)
+    return RedirectResponse(link(action.view, **action.query, done=name), 303)
+
+
+def _action(name: str, form: Form) -> Action:
+    if name not in ACTIONS:
+        raise NotFoundError("there is no such action")
+    return ACTIONS[name].model_validate(form)
+
+
+def _spelled(name: str, form: Form) -> str:
+    return json.dumps([name, form], sort_keys=True)

@@ -1,0 +1,62 @@
+"""Logging in and out, and the assets, which the login page needs too."""
+
+import re
+from importlib.resources import files
+
+from fastapi import Request, Response
+from fastapi.responses import RedirectResponse
+
+from api.auth import matches_secret
+from api.console.guards import HOME, LOGIN, read_form, read_own_form, require_same_origin
+from api.console.pages import page
+from api.console.routers import console_router
+from api.console.session import COOKIE, LIFE_S, Session
+from api.services import UsesServices
+from rota.domain.errors import NotFoundError
+from rota.domain.text import one_line
+
+_OWN_PATH = re.compile(r"/console(/[a-z]+)*(\?[!-~]*)?")
+_TYPES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_ASSETS = {name: (files("api.console") / "static" / name).read_bytes() for name in _TYPES}
+
+open_router = console_router(require_same_origin)
+router = console_router()
+
+
+@open_router.get("/static/{name}")
+async def asset(name: str) -> Response:
+    if name not in _ASSETS:
+        raise NotFoundError("there is no such file")
+    return Response(_ASSETS[name], 200, {"cache-control": "max-age=300"}, _TYPES[name])
+
+
+@open_router.get("/login")
+async def login_page(request: Request, next: str = HOME) -> Response:
+    return page(request, "login", next=next, author="", is_refused=False)
+
+
+@open_router.post("/login")
+async def log_in(request: Request, services: UsesServices) -> Response:
+    form, auth = await read_form(request), services.settings.auth
+    author, wanted = one_line(form.get("author", ""), 80), form.get("next", HOME)
+    if not matches_secret(form.get("token", "").encode(), auth.admin_token):
+        return page(request, "login", 401, next=wanted, author=author, is_refused=True)
+    response = RedirectResponse(wanted if _OWN_PATH.fullmatch(wanted) else HOME, 303)
+    response.set_cookie(
+        COOKIE,
+        Session.begin(author, auth).cookie,
+        max_age=LIFE_S,
+        path=HOME,
+        secure=request.url.scheme == "https",
+        httponly=True,
+        samesite="strict",
+    )
+    return response
+
+
+@router.post("/logout")
+async def log_out(request: Request) -> Response:
+    await read_own_form(request)
+    response = RedirectResponse(LOGIN, 303)
+    response.delete_cookie(COOKIE, path=HOME, httponly=True, samesite="strict")
+    return response

@@ -1,0 +1,70 @@
+"""What every console route has: a guard, limits, strict headers, and failures as pages."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from pydantic import ValidationError
+
+from api.console.guards import HOME, require_session
+from api.console.pages import page
+from api.request_bodies import guarded_route
+from rota.domain import errors
+from rota.domain.validation import describe_problems
+
+MAX_FORM_BYTES = 256 * 1024
+READ_LIMIT_S = 10
+
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-opener-policy": "same-origin",
+    "cache-control": "no-store",
+}
+_STATUSES: dict[type[Exception], int] = {
+    errors.NotFoundError: 404,
+    errors.ConflictError: 409,
+    errors.BusyError: 429,
+    errors.OutageError: 503,
+}
+
+
+def console_router(guard: Callable[[Request], Awaitable[None]] = require_session) -> APIRouter:
+    guarded: Any = guarded_route(guard, MAX_FORM_BYTES, READ_LIMIT_S)
+
+    class ConsoleRoute(APIRoute):
+        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            return _as_pages(super().get_route_handler())
+
+    route_class = type(ConsoleRoute.__name__, (ConsoleRoute, guarded), {})
+    return APIRouter(prefix=HOME, route_class=route_class, include_in_schema=False)
+
+
+def _as_pages(
+    handle: Callable[[Request], Awaitable[Response]],
+) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    async def answer(request: Request) -> Response:
+        try:
+            response = await handle(request)
+        except HTTPException as error:
+            response = _failure(request, error.status_code, error.detail)
+            response.headers.update(error.headers or {})
+        except (ValidationError, RequestValidationError) as error:
+            response = _failure(request, 400, describe_problems(error.errors()))
+        except errors.RotaError as error:
+            response = _failure(request, _STATUSES.get(type(error), 400), str(error))
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
+        return response
+
+    return answer
+
+
+def _failure(request: Request, status: int, message: str) -> Response:
+    return page(request, "failure", status, message=message, is_write=request.method != "GET")

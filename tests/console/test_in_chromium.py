@@ -1,0 +1,158 @@
+"""An operator at work, in a real browser."""
+
+from playwright.async_api import expect
+
+from api.console.pages import VIEWS
+from tests.support.client import ADMIN_TOKEN, FLEET_PASSWORD
+from tests.support.probing import ROUTES, ProbedShop, product_rule
+from tests.support.sitemaps import Maps
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+async def log_in(tab, rota, author="Ada", path="/console"):
+    await tab.goto(rota.control + path)
+    await tab.get_by_label("Admin token").fill(ADMIN_TOKEN)
+    await tab.get_by_label("Your name").fill(author)
+    await press(tab, "Log in")
+
+
+async def press(tab, label):
+    async with tab.expect_navigation():
+        await tab.get_by_role("button", name=label).click()
+
+
+async def follow(tab, label):
+    async with tab.expect_navigation():
+        await tab.get_by_role("link", name=label, exact=True).first.click()
+
+
+async def act(tab, label):
+    await press(tab, label)
+    await press(tab, "Confirm")
+    await expect(tab.get_by_role("status")).to_be_visible()
+
+
+async def read(rota, route):
+    return (await rota.admin(route, method="GET")).json
+
+
+async def test_an_operator_follows_a_url_through_every_view(start_rota, site, tab):
+    rule = product_rule(site.url(""))
+    rule["request"]["headers"] = {"authorization": "probe-secret"}
+    rota = await start_rota(
+        routes=ROUTES, change_probe={"rules": [rule]}, temporal={"ui_url": site.url("/temporal")}
+    )
+    shop, maps = ProbedShop(site, rota), Maps(site, rota)
+    await shop.stock([1])
+    await shop.render(1)
+    await shop.served(1)
+    maps.lists(products=[1])
+    await log_in(tab, rota)
+
+    await follow(tab, "Sitemaps")
+    await tab.get_by_label("A sitemap").fill(maps.root)
+    await act(tab, "Walk…")
+    assert (await maps.ended())["author"] == "Ada"
+    await follow(tab, maps.root)
+    await follow(tab, maps.url("products"))
+    await follow(tab, shop.url(1))
+    await expect(tab.locator("main")).to_contain_text("It is within its cadence")
+
+    await follow(tab, "Change probe")
+    await act(tab, "Start a sweep")
+    assert (await shop.ended())["counts"]
+
+    await follow(tab, "Inspect")
+    await tab.get_by_label("URL").fill(shop.url(1))
+    await press(tab, "Explain")
+    workflow = tab.get_by_role("link", name="Temporal UI")
+    await expect(workflow).to_have_attribute(
+        "href", (await rota.explain(shop.url(1)))["workflow_link"]
+    )
+    await act(tab, "Revalidate")
+    await rota.explain_when(shop.url(1), lambda found: found["job"]["urgent_at"])
+    await act(tab, "Mark changed")
+    assert await shop.served(1) == "stale"
+
+    await tab.goto(f"{rota.control}/console/config?key=change_probe.rules")
+    seen = await tab.content()
+    for view in VIEWS.values():
+        await follow(tab, view.title)
+        await expect(tab.locator("h1")).to_have_text(view.title)
+        seen += await tab.content()
+    database_url = rota.settings.database.url.get_secret_value()
+    for secret in (ADMIN_TOKEN, FLEET_PASSWORD, "probe-secret", database_url):
+        assert secret not in seen
+
+
+async def test_an_operator_pauses_invalidates_and_overrides(bridge, tab):
+    await log_in(tab, bridge, path="/console/queue")
+    await press(tab, "Pause")
+    assert not (await read(bridge, "overview"))["paused"]
+    await press(tab, "Confirm")
+    assert (await read(bridge, "overview"))["pauses"][0]["set_by"] == "Ada"
+    await act(tab, "Resume")
+    assert not (await read(bridge, "overview"))["paused"]
+
+    await follow(tab, "Invalidations")
+    await tab.get_by_label("Reason").fill("A sale")
+    await act(tab, "Invalidate")
+    assert [one["reason"] for one in await read(bridge, "invalidations")] == ["A sale"]
+    await act(tab, "Clear")
+    assert await read(bridge, "invalidations") == []
+
+    await follow(tab, "Config")
+    await follow(tab, "serve.swr_ttl")
+    await tab.get_by_label("New value").fill("soon")
+    await press(tab, "Override")
+    await expect(tab.get_by_role("alert")).to_contain_text("is not a duration")
+    await expect(tab.get_by_role("button", name="Confirm")).to_have_count(0)
+    await follow(tab, "Go back")
+    await tab.get_by_label("New value").fill("17m")
+    await act(tab, "Override")
+    await expect(tab.get_by_role("row", name="serve.swr_ttl").first).to_contain_text("17mby Ada")
+    await follow(tab, "serve.swr_ttl")
+    await act(tab, "Clear the override")
+    await expect(tab.locator("main")).to_contain_text("No setting is overridden")
+
+    await press(tab, "Log out")
+    await tab.goto(f"{bridge.control}/console")
+    await expect(tab.get_by_label("Admin token")).to_be_visible()
+
+
+async def test_markup_stays_text(rota, site, tab):
+    url = site.url("/page")
+    await rota.add(url)
+    await rota.render_next(MARKUP)
+    await rota.sql(
+        "INSERT INTO metric_minutes VALUES ('serves', date_trunc('minute', now()), $1, -1, 7)",
+        "\x1f".join([MARKUP, "default", "desktop", "cache", "hit"]),
+    )
+
+    async def shows_it_as_text(where):
+        await expect(tab.locator(where).first).to_contain_text(MARKUP)
+        await expect(tab.locator("img[onerror]")).to_have_count(0)
+
+    await log_in(tab, rota, author=MARKUP, path="/console/traffic")
+    await shows_it_as_text(".who")
+    await tab.get_by_role("img", name="Serves by bot").focus()
+    await tab.keyboard.press("ArrowLeft")
+    await shows_it_as_text(".tip:not(:empty)")
+
+    await follow(tab, "Invalidations")
+    await tab.get_by_label("Reason").fill(MARKUP)
+    await act(tab, "Invalidate")
+    await shows_it_as_text("#recorded td")
+
+    await follow(tab, "Inspect")
+    await tab.get_by_label("URL").fill(f'">{MARKUP}')
+    await press(tab, "Explain")
+    await shows_it_as_text(".card [role=alert]")
+
+    await follow(tab, url)
+    source = await tab.get_by_role("link", name="View source").first.get_attribute("href")
+    answer = await tab.request.get(rota.control + source)
+    assert answer.headers["content-type"].startswith("text/plain")
+    assert answer.headers["x-content-type-options"] == "nosniff"
+    assert MARKUP in await answer.text()
