@@ -27,6 +27,7 @@ async def tab(browser):
         if message.type == "error" and "the server responded with a status" not in message.text:
             errors.append(message.text)
 
+    page.set_default_timeout(20_000)
     page.on("console", note)
     page.on("pageerror", errors.append)
     yield page

@@ -38,7 +38,7 @@ def served(count, bot="Googlebot", source="cache", status="hit"):
 
 def samples_of(metrics):
     return [
-        Sample(metric.name, ("x",) * len(metric.labels), bucket, 3)
+        Sample(metric.name, ("granted",) * len(metric.labels), bucket, 3)
         for metric in metrics
         for bucket in ((0, SUM) if metric.edges else (SUM,))
     ]

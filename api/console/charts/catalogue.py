@@ -33,7 +33,7 @@ _HEALTH: Sections = {
             derived.offload,
             "share of serves",
             formats.share,
-            note="1 - (proxied + renders + probes + sitemap fetches) / serves",
+            note="Net of renders, probes and sitemap fetches.",
         ),
         _RESULTS,
     ),
@@ -94,21 +94,21 @@ _QUEUE: Sections = {
             "gauges",
             note="What is due, at the rate of results.",
         ),
-        counts("Claims", m.CLAIMS, "result", flagged="held"),
+        Chart("Claims", (m.CLAIMS,), derived.claims, "", form="counts", flagged=("held",)),
     ),
     "Renders": (
         _RESULTS,
-        quantiles("Render time", m.RENDER_SECONDS),
+        quantiles("Render time", m.RENDER_SECONDS, role="worker"),
         counts("Results in detail", m.RENDER_RESULTS, "outcome detail", "worker"),
         counts("Readiness", m.READINESS, "contract event", "worker"),
-        quantiles("Time to readiness", m.READINESS_SECONDS, "contract"),
+        quantiles("Time to readiness", m.READINESS_SECONDS, "contract", "worker"),
         counts("Suppression rechecks", m.SUPPRESSION_RECHECKS, "result reason", "worker"),
         counts("Reopens", m.REOPENS, "result"),
         counts("Adoptions", m.ADOPTIONS, "result", "worker"),
         counts("Legacy renderers", m.LEGACY_RENDERER, "device", "worker"),
     ),
     "Change to cache": (
-        quantiles("Trend by route", m.CHANGE_LAG_SECONDS, "route"),
+        quantiles("Trend by route", m.CHANGE_LAG_SECONDS, "route", "worker"),
         times_table("From a change to its stored render", m.CHANGE_LAG_SECONDS, "route"),
     ),
     "Page size": (
@@ -149,13 +149,20 @@ _PROBE: Sections = {
         ),
         shares("Failed share", m.PROBES, "rule", "result", "failed"),
         grouped(
-            "Throttling", m.PROBE_EVENTS, "event", "worker", throttled="throttled", behind="behind"
+            "Throttling",
+            m.PROBE_EVENTS,
+            "event",
+            "worker",
+            "throttled",
+            throttled="throttled",
+            behind="behind",
         ),
         grouped(
             "Canary",
             m.PROBE_EVENTS,
             "event",
             "worker",
+            flagged="trips",
             trips="canary_trip",
             invalidated="invalidated",
         ),
@@ -174,7 +181,7 @@ _PROBE: Sections = {
         counts("Render checks", m.PROBE_RENDER_CHECKS, "outcome", "worker"),
     ),
     "Detection lag": (
-        quantiles("Trend by bound", m.PROBE_DETECTION_LAG_SECONDS, "bound"),
+        quantiles("Trend by bound", m.PROBE_DETECTION_LAG_SECONDS, "bound", "worker"),
         times_table("How long a change went unseen", m.PROBE_DETECTION_LAG_SECONDS, "rule bound"),
     ),
 }
@@ -182,7 +189,7 @@ _PROBE: Sections = {
 _SITEMAPS: Sections = {
     "Walks": (
         counts("Documents", m.SITEMAP_DOCUMENTS, "result", "worker", "failed shrink_refused"),
-        counts("Entries", m.SITEMAP_URLS, "change", "worker"),
+        counts("Entries", m.SITEMAP_URLS, "change", "worker", note="One can count several times."),
     ),
     "Departures and arrivals": (
         grouped(

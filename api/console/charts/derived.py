@@ -33,6 +33,12 @@ def time_to_clear(span: Span) -> Values:
     return {"time to clear": due and ratio(due * length_s, span.count(m.RENDER_RESULTS))}
 
 
+def claims(span: Span) -> Values:
+    """A held job is also counted as granted, and a stack must not show it twice."""
+    held = span.count(m.CLAIMS, result="held")
+    return {"granted": span.count(m.CLAIMS, result="granted") - held, "held": held}
+
+
 def roles_reporting(span: Span) -> Values:
     return {role: part.gauge(m.ROLE_UP) for role, part in span.split(m.ROLE_UP, "role").items()}
 

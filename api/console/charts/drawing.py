@@ -1,5 +1,6 @@
 """A plot's shapes, in percent of its area, so that it fits any width with text of one size."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,6 +12,7 @@ from api.console.charts.plots import MAX_SERIES, Plot, Series
 MAX_INTERVALS = 5
 BAR_SHARE = 0.78
 
+_POINT = re.compile(r"[\d.]+ [\d.]+")
 _TIME_STEPS_S = (1, 2, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200)
 
 
@@ -19,6 +21,11 @@ class Shape:
     series: Series
     colour: str
     path: str
+
+    @property
+    def dots(self) -> str:
+        """The values with a gap on both sides, which no line would show."""
+        return "".join(f"M{part}h0" for part in self.path.split("M") if _POINT.fullmatch(part))
 
 
 @dataclass(frozen=True)
@@ -52,8 +59,7 @@ def draw(plot: Plot) -> Figure:
         for _, run in groupby(enumerate(series.values), lambda pair: pair[1] is None):
             points = [f"{(at + 0.5) * width:.2f} {y(one)}" for at, one in run if one is not None]
             if points:
-                # The round cap of a line of no length shows a lone value as a dot.
-                yield f"M{'L'.join(points)}h0"
+                yield f"M{'L'.join(points)}"
 
     plain = cycle(f"c{number}" for number in range(MAX_SERIES + 1))
     flags = cycle(("flag0", "flag1", "flag2"))

@@ -54,15 +54,17 @@ def counts(
 
 
 def grouped(
-    title: str, metric: Metric, by: str, role: Role, note: str = "", **groups: Wanted
+    title: str, metric: Metric, by: str, role: Role, flagged: str = "", **groups: Wanted
 ) -> Chart:
     def read(span: Span) -> Values:
         return {name: span.count(metric, **{by: wanted}) for name, wanted in groups.items()}
 
-    return Chart(title, (metric,), read, "", form="counts", role=role, note=note)
+    return Chart(title, (metric,), read, "", form="counts", role=role, flagged=flagged.split())
 
 
-def quantiles(title: str, metric: Metric, by: str = "", unit: str = "", note: str = "") -> Chart:
+def quantiles(
+    title: str, metric: Metric, by: str = "", role: Role = "api", unit: str = "", note: str = ""
+) -> Chart:
     def read(span: Span) -> Values:
         return {
             f"{name} {word}" if by else word: part.quantile(metric, share)
@@ -71,7 +73,7 @@ def quantiles(title: str, metric: Metric, by: str = "", unit: str = "", note: st
         }
 
     shown = formats.count if unit else formats.seconds
-    return Chart(title, (metric,), read, unit or "time", shown, note=note)
+    return Chart(title, (metric,), read, unit or "time", shown, role=role, note=note)
 
 
 def shares(
@@ -84,7 +86,7 @@ def shares(
             for name, one in span.split(metric, by).items()
         }
 
-    return Chart(title, (metric,), read, "share", formats.share)
+    return Chart(title, (metric,), read, "share", formats.share, role="worker")
 
 
 def gauges(title: str, unit: str, flagged: str = "", note: str = "", **named: Metric) -> Chart:
