@@ -19,6 +19,7 @@ from api.admin import (
     traffic,
 )
 from api.bridge import claims, pausing, results
+from api.console.mounting import mount_console
 from api.failures import EXPECTED, answer_failure
 from api.services import Services
 
@@ -34,6 +35,7 @@ def control_app(services: Services) -> FastAPI:
     app.state.services = services
     for routes in (*_FLEET_ROUTES, *_ADMIN_ROUTES, health, prometheus, openapi):
         app.include_router(routes.router)
+    mount_console(app)
     for expected in EXPECTED:
         app.add_exception_handler(expected, answer_failure)
     return app

@@ -32,9 +32,7 @@ def status(config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = Fal
     for alert in firing:
         line = f"{alert['standing']}: {alert['title']} ({alert['reading']}; {alert['name']})"
         console.print(line, style="red" if alert["standing"] == "bad" else "yellow")
-    if "worker" not in overview["roles"]:
-        console.print("bad: no worker has reported for two minutes", style="red")
-    elif not firing:
+    if not firing:
         console.print("No alert is firing.", style="green")
     print_fields(
         [
