@@ -9,6 +9,7 @@ demo: setup
 	$(BIN)/rota demo $(ARGS)
 
 test: setup lint
+	@sh scripts/system-packages driver $(BIN)/python
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 lint: .venv/.synced

@@ -207,6 +207,20 @@ tests:
         eval_time: 35m
         exp_samples: []
 
+  - name: RotaWorkerDown
+    interval: 1m
+    input_series:
+      - *up
+      - series: 'rota_role_up{job="rota", instance="a", role="worker"}'
+        values: 1+0x15 0+0x60
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 17m
+        exp_samples: [{labels: '{alertname="RotaWorkerDown"}', value: 1}]
+
   - name: RotaParkedEvents
     interval: 1m
     input_series:

@@ -54,6 +54,13 @@ groups:
           summary: Invalidations cannot be read
           runbook: docs/runbook.md#rotainvalidationerrors
 
+      - alert: RotaWorkerDown
+        expr: max by (job) (rota_role_up{role="worker"}) == 0
+        labels: {severity: page}
+        annotations:
+          summary: No worker reports
+          runbook: docs/runbook.md#rotaworkerdown
+
       - alert: RotaParkedEvents
         expr: max by (job) (rota_outbox_parked) > 0
         labels: {severity: page}

@@ -91,6 +91,11 @@ def _no_results(evidence: Evidence) -> Reading:
     return is_idle and not (was_paused or evidence.gauge(m.QUEUE_PAUSED)), f"{count:,.0f} results"
 
 
+def _worker_down(evidence: Evidence) -> Reading:
+    is_up = evidence.gauge(m.ROLE_UP, role="worker")
+    return (None, "no data") if is_up is None else (not is_up, "up" if is_up else "silent")
+
+
 def _pages_old(evidence: Evidence) -> Reading:
     median = quantile(m.PAGE_AGE_CADENCES, evidence.recent.buckets(m.PAGE_AGE_CADENCES), 0.5)
     return (None, "no data") if median is None else (median >= 1, f"{median:.2f} cadences")
@@ -151,6 +156,7 @@ ALERTS = (
         "Invalidations cannot be read",
         _any(m.INVALIDATION_ERRORS),
     ),
+    Alert("RotaWorkerDown", "page", "No worker reports", _worker_down),
     Alert("RotaParkedEvents", "page", "Events are parked", _above(m.OUTBOX_PARKED)),
     Alert("RotaUnschedulableUrls", "page", "URLs have no rotation", _above(m.QUEUE_UNSCHEDULABLE)),
     Alert(
