@@ -4,12 +4,23 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from api.admin import config, explain, invalidations, overview, pages, probe, sitemaps, traffic
+from api.admin import (
+    cadence,
+    config,
+    explain,
+    invalidations,
+    overview,
+    pages,
+    probe,
+    sitemaps,
+    traffic,
+)
 from api.admin.common import OneUrl
 from api.console.actions import ACTIONS
 from api.console.charts.boards import DEFAULT_RANGE, RANGES, read_board
 from api.console.charts.catalogue import SECTIONS
 from api.console.charts.drawing import draw_forecast
+from api.console.charts.tradeoff import draw_tradeoff
 from api.console.pages import page
 from api.console.query_cache import QueryCache
 from api.console.routers import console_router
@@ -44,7 +55,11 @@ async def traffic_view(request: Request, services: UsesServices) -> Response:
 async def queue_view(request: Request, services: UsesServices) -> Response:
     backlog = await overview.backlog(services)
     forecast = backlog and draw_forecast({hour.start: hour.due for hour in backlog.next_hours})
-    return await _view(request, services, "queue", forecast=forecast)
+    modes = await cadence.cadence(services)
+    tradeoff = draw_tradeoff(modes.forecasts)
+    return await _view(
+        request, services, "queue", forecast=forecast, cadence=modes, tradeoff=tradeoff
+    )
 
 
 @router.get("/probe")

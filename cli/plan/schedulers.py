@@ -1,4 +1,4 @@
-"""Each mode's own rules, told only what a rotation would know: visits, and whether a page differs."""
+"""Each mode's own rules, told only what a rotation knows: visits, and whether a page differs."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -65,6 +65,7 @@ class Ladder(Fixed):
 class Adaptive(Fixed):
     def __init__(self, urls: Sequence[tuple[str, Limits]], rotation: RotationSettings) -> None:
         super().__init__(urls, rotation)
+        self.is_in_force = True
         self.allocation: Allocation | None = None
         self.histories: list[History | None] = [None] * len(urls)
         self._unit = rotation.default_interval.total_seconds()
@@ -79,25 +80,27 @@ class Adaptive(Fixed):
     def upkeep(self, now: float) -> None:
         count = len(self._urls)
         sample = [
-            self._evidence(url, now)
+            self.evidence(url, now)
             for url in self._sampler.sample(range(count), min(count, SAMPLE_SIZE))
         ]
         self.allocation = set_price(
-            sample, count, self.allocation, self._rotation, now, is_in_force=True
+            sample, count, self.allocation, self._rotation, now, is_in_force=self.is_in_force
         )
 
     def rendered(self, url: int, now: float, has_changed: bool) -> float:
         history, allocation, unit = self.histories[url], self.allocation, self._unit
         if history:
             priors = allocation.priors_of(self._urls[url][0]) if allocation else first_priors(unit)
-            burst = allocation and allocation.burst
+            burst = allocation.burst if allocation else None
             history = after_render(
                 history, now, priors.change, unit, has_changed=has_changed, burst=burst
             )
         self.histories[url] = history or History(now, now)
-        return cadence_for(self._evidence(url, now), allocation, unit, now, is_in_force=True)[0]
+        evidence = self.evidence(url, now)
+        cadence, _ = cadence_for(evidence, allocation, unit, now, is_in_force=self.is_in_force)
+        return cadence if self.is_in_force else evidence.limits.base
 
-    def _evidence(self, url: int, now: float) -> Evidence:
+    def evidence(self, url: int, now: float) -> Evidence:
         count, counted_at = self._requests[url]
         requests = faded(count, now - counted_at, self._unit)
         return Evidence(

@@ -1,7 +1,7 @@
 """A plot's shapes, in percent of its area, so that it fits any width with text of one size."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count, cycle, groupby
@@ -93,23 +93,27 @@ def _box(left: float, width: float, top: float = 0, bottom: float = 100) -> str:
 
 
 def _ticks(plot: Plot) -> list[float]:
-    """Round values that span the data and zero."""
     columns = [
         list(filter(None, one)) for one in zip(*(s.values for s in plot.series), strict=True)
     ]
     values = [sum(one) for one in columns] if plot.is_stacked else sum(columns, list[float]())
+    return round_ticks(values, plot.format)
+
+
+def round_ticks(values: list[float], shown_as: Callable[[float | None], str]) -> list[float]:
+    """Round values that span the data and zero."""
     low, high = min([0, *values]), max([0, *values])
     if low == high:
         return [0, 1]
-    step = next(one for one in _steps(plot, values) if one * MAX_INTERVALS >= high - low)
+    step = next(one for one in _steps(shown_as, values) if one * MAX_INTERVALS >= high - low)
     return [place * step for place in range(int(low // step), int(-(-high // step)) + 1)]
 
 
-def _steps(plot: Plot, values: list[float]) -> Iterator[float]:
-    if plot.format is formats.seconds:
+def _steps(shown_as: Callable[[float | None], str], values: list[float]) -> Iterator[float]:
+    if shown_as is formats.seconds:
         yield from (digit * 10.0**power for power in range(-3, 0) for digit in (1, 2, 5))
         yield from _TIME_STEPS_S
         yield from (86_400 * 2**power for power in count())
-    is_whole = plot.format is formats.count and all(value % 1 == 0 for value in values)
+    is_whole = shown_as is formats.count and all(value % 1 == 0 for value in values)
     for power in count(0 if is_whole else -2):
         yield from (digit * 10.0**power for digit in (1, 2, 5))

@@ -40,7 +40,7 @@ function hideReadOut(plot) {
 
 function onPlot(type, handle) {
   document.addEventListener(type, (event) => {
-    const plot = event.target.closest?.(".plot");
+    const plot = event.target.closest?.(".plot[tabindex]");
     if (plot) handle(plot, event);
   });
 }
