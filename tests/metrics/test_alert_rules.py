@@ -87,6 +87,7 @@ CONDITIONS = [
     (evidence(STORED, (1, m.RENDER_RESULTS, "auth_failure", "403")), "RenderAuthFailures"),
     (evidence((1, m.INVALIDATION_ERRORS, "view_read")), "InvalidationErrors"),
     (evidence(gauges=[(1, m.OUTBOX_PARKED)]), "ParkedEvents"),
+    (evidence(gauges=[(0, m.ROLE_UP, "worker")]), "WorkerDown"),
     (evidence(gauges=[(1, m.QUEUE_UNSCHEDULABLE)]), "UnschedulableUrls"),
     (evidence(ANSWERED, (2, m.SERVE_SECONDS, "origin", "5xx")), "Serving5xx"),
     (evidence(ANSWERED, (1, m.SERVE_SECONDS, "origin", "5xx")), None),
