@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 
+import structlog
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.adaptive.fingerprints import fingerprint_of
@@ -12,6 +13,9 @@ from rota.store.bodies import read_staged_body
 
 # A larger page would hold its URL's lock for too long, and goes without.
 MAX_HTML_BYTES = 8 * 1024 * 1024
+TIME_LIMIT_S = 5
+
+log = structlog.get_logger()
 
 
 async def with_fingerprint(connection: AsyncConnection, event: Event) -> Event:
@@ -25,7 +29,12 @@ async def with_fingerprint(connection: AsyncConnection, event: Event) -> Event:
     body = await read_staged_body(connection, first.body_id or 0, MAX_HTML_BYTES)
     if body is None:
         return event
-    fingerprint = await asyncio.to_thread(lambda: fingerprint_of(decode(*body)))
+    try:
+        async with asyncio.timeout(TIME_LIMIT_S):
+            fingerprint = await asyncio.to_thread(lambda: fingerprint_of(decode(*body)))
+    except Exception:  # A fingerprint is never worth a render.
+        log.exception("fingerprint_failed", url=event.url)
+        return event
     taken = first.model_copy(update={"fingerprint": fingerprint})
     variants = tuple(taken if one is first else one for one in result.variants)
     return replace(event, result=result.model_copy(update={"variants": variants}))

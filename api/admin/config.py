@@ -18,7 +18,7 @@ from rota.domain.settings.layers import (
     is_set,
     lay_over,
     shown_values,
-    value_hash,
+    value_hashes,
 )
 from rota.domain.text import storable
 from rota.store.overrides import read_overrides, write_overrides
@@ -84,6 +84,7 @@ async def read_config(services: UsesServices) -> ConfigView:
         stored = await read_overrides(connection)
     layered = lay_over(live.file, {key: one.value for key, one in stored.items()})
     in_file, overridden = shown_values(live.file), shown_values(layered.settings)
+    file_hashes, hashes = value_hashes(live.file), value_hashes(layered.settings)
     at_start = shown_values(live.at_start)
     is_allowed = live.file.server.allow_overrides
 
@@ -91,14 +92,14 @@ async def read_config(services: UsesServices) -> ConfigView:
         why = layered.invalid.get(one.key) if is_allowed else "server.allow_overrides is off"
         # One that is invalid cannot be told from a secret.
         value = None if one.key in layered.invalid else overridden[one.key]
-        has_moved = one.file_hash != value_hash(in_file.get(one.key))
+        has_moved = one.file_hash != file_hashes.get(one.key)
         return OverrideView(
             value=value,
             author=one.author,
             at=one.at,
             invalid=why,
             masking=has_moved if one.file_hash else None,
-            redundant=not why and value == in_file[one.key],
+            redundant=not why and hashes[one.key] == file_hashes[one.key],
         )
 
     def setting_view(key: str) -> SettingView:

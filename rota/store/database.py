@@ -20,8 +20,8 @@ POOL_TIMEOUT_S = 5
 STATEMENT_TIMEOUT_S = 30
 
 # Classes of SQLSTATE: connection, credentials, no such database, deadlock, resources, shutdown,
-# disk; then a standby that is read-only, and a table or column that migrations have yet to add.
-_OUTAGE_STATES = ("08", "28", "3D", "40", "53", "57", "58", "25006", "42P01", "42703")
+# disk; then a read-only standby, an idle transaction, and a table or column that migrations have yet to add.
+_OUTAGE_STATES = ("08", "28", "3D", "40", "53", "57", "58", "25006", "25P03", "42P01", "42703")
 
 # Every instant that is compared comes from this one clock. Unlike now(), it moves on while a
 # transaction waits for a lock.
@@ -93,7 +93,12 @@ class Database:
                 self._url,
                 timeout=CONNECT_TIMEOUT_S,
                 command_timeout=self._statement_timeout_s,
-                server_settings={"application_name": "rota", "jit": "off"},
+                server_settings={
+                    "application_name": "rota",
+                    "jit": "off",
+                    # Or a process that freezes would keep its locks from all the others.
+                    "idle_in_transaction_session_timeout": f"{self._statement_timeout_s or 0:.0f}s",
+                },
             )
         except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
             raise self._outage(error) from error

@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.settings import Settings
 from rota.domain.settings.changes import ChangeReport, judge_changes
-from rota.domain.settings.layers import Override, shown_values, value_hash
+from rota.domain.settings.layers import Override, value_hashes
 from rota.store.database import Database, read_clock
 from rota.store.locks import Lock, take_lock
 from rota.store.notifications import Channel, notify
@@ -40,13 +40,13 @@ async def write_overrides(
         report = judge_changes(file, stored, values, cleared)
         if dry_run or report.refusal:
             return report
-        now, in_file = await read_clock(connection), shown_values(file)
+        now, in_file = await read_clock(connection), value_hashes(file)
         # Writing the same value again accepts the file's new one, so it no longer counts as masked.
         rows = [
             {
                 "key": key,
                 "value": json.dumps(value),
-                "file_hash": value_hash(in_file[key]),
+                "file_hash": in_file[key],
                 "author": author,
                 "at": now,
             }

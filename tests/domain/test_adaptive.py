@@ -179,3 +179,18 @@ def test_the_fingerprint_follows_what_a_reader_sees():
     prints = [fingerprint_of(html.encode()) for html in (page, *same, *different)]
     assert len(set(prints[:3])) == 1
     assert len(set(prints)) == 4
+
+
+def test_what_was_learned_just_before_a_burst_was_noticed_is_taken_back():
+    quiet = History(0, 10 * DAY, 0, 10 * DAY)
+    learned = after_render(quiet, 11 * DAY, PRIOR, DAY, has_changed=True, was_marked=True)
+    burst = (11 * DAY - HOUR, 11 * DAY + HOUR)
+    after = after_render(learned, 12 * DAY, PRIOR, DAY, has_changed=False, burst=burst)
+    assert (learned.changes, after.changes) == (pytest.approx(1, rel=0.01), 0)
+
+
+def test_with_weekly_bases_no_page_speeds_up_for_a_week():
+    weekly = Evidence("r", LIMITS._replace(base=7 * DAY), None)
+    assert set_price(
+        [weekly], 1, None, ROTATION, 0, is_in_force=True
+    ).speeds_up_at == pytest.approx(7 * DAY)

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from rota.domain.settings.changes import judge_changes
-from rota.domain.settings.layers import KEYS, is_file_only, lay_over, shown_values
+from rota.domain.settings.layers import KEYS, is_file_only, lay_over, shown_values, value_hashes
 from tests.support.probing import product_rule
 from tests.support.rules import settings_with
 
@@ -40,6 +40,12 @@ def test_a_stored_value_that_is_invalid_falls_alone_to_the_layer_below():
         ({"rotation.lease_time": "401d"}, "too long"),
         ({"rotation.lease_tim": "1m"}, "did you mean rotation.lease_time"),
         ({"rotation": {}}, "unknown key"),
+        ({"urls.query_params": ["\ud800"]}, "half of a character"),
+        ({"urls.exclude_paths": ["/a\0"]}, "NUL"),
+        (
+            {"routes": [{"match": "exact", "path": "/", "entity_prefix": "a{99999999999999}"}]},
+            "regular",
+        ),
         ({"auth.admin_token": "x"}, "only in the settings file"),
         ({"domains": ["other.example"]}, "only in the settings file"),
         ({"renderer.slots": 1}, "only in the settings file"),
@@ -77,7 +83,10 @@ def test_a_report_tells_changes_from_no_ops_and_restarts():
 
 
 def test_secrets_show_only_their_length():
-    request = {"url_template": "https://shop.example/$1", "headers": {"X-Key": "hunter2"}}
+    request = {
+        "url_template": "https://shop.example/$1?api_key=hunter2",
+        "headers": {"X-Key": "hunter2"},
+    }
     settings = settings_with(
         auth={"admin_token": "hunter2"},
         database={"url": "postgresql://a:hunter2@db/rota"},
@@ -87,3 +96,22 @@ def test_secrets_show_only_their_length():
     shown = shown_values(settings)
     assert "hunter2" not in str(shown)
     assert (shown["auth.admin_token"], shown["auth.serve_token"]) == ("(set, 7 characters)", None)
+
+
+def test_a_rule_across_keys_costs_only_the_override_that_breaks_it():
+    stored = {"urls.query_params": ["id"], "urls.default_devices": ["watch"]}
+    assert lay_over(FILE, stored).invalid.keys() == {"urls.default_devices"}
+
+
+def test_a_second_dropped_entry_like_the_first_is_still_new():
+    stored, values = ({"change_probe.rules": [{"path_pattern": "("}] * count} for count in (1, 2))
+    assert len(judge_changes(FILE, stored, values, []).dropped) == 1
+
+
+def test_a_swapped_credential_is_a_different_value():
+    def hashed(key):
+        request = {"url_template": "https://shop.example/$1", "headers": {"x-key": key}}
+        rules = [product_rule("", request=request)]
+        return value_hashes(settings_with(change_probe={"rules": rules}))["change_probe.rules"]
+
+    assert hashed("old") == hashed("old") != hashed("new")

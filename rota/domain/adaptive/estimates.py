@@ -36,6 +36,9 @@ class History(NamedTuple):
     """Renders in a row that found a change."""
     expected: float = 0
     """How likely a change was thought to be in the last interval."""
+    last_changes: float = 0
+    last_exposure: float = 0
+    """What the last interval added, should it turn out to have held a burst."""
 
     @property
     def is_sound(self) -> bool:
@@ -58,7 +61,15 @@ def after_render(
     if interval <= 0:
         return history
     if burst and history.last_at < burst[1] and now > burst[0]:
-        return history._replace(last_at=now, expected=min(1, history.streak))
+        # A burst is known only afterwards, so the first renders after it have learned from it.
+        unlearns = history.last_at > burst[0]
+        return skip_interval(
+            history._replace(
+                changes=max(0, history.changes - unlearns * history.last_changes),
+                exposure=max(0, history.exposure - unlearns * history.last_exposure),
+            ),
+            now,
+        )
     mean = prior.rate(history.changes, history.exposure) * interval
     chance = -math.expm1(-mean)
     # A difference may hide several changes. A mark is made as its change happens, and hides none.
@@ -73,6 +84,14 @@ def after_render(
         history.requested * kept + was_requested * weight,
         history.streak + 1 if seen else 0,
         chance,
+        seen * weight,
+        interval * weight,
+    )
+
+
+def skip_interval(history: History, now: float) -> History:
+    return history._replace(
+        last_at=now, expected=min(1, history.streak), last_changes=0, last_exposure=0
     )
 
 

@@ -8,7 +8,13 @@ from typing import Any
 
 from rota.domain.adaptive.allocation import Evidence, cadence_for, first_priors
 from rota.domain.adaptive.choice import Limits, Why
-from rota.domain.adaptive.estimates import History, after_render, demand_exposure, faded
+from rota.domain.adaptive.estimates import (
+    History,
+    after_render,
+    demand_exposure,
+    faded,
+    skip_interval,
+)
 from rota.domain.adaptive.limits import limits_of
 from rota.domain.events import StagedVariant
 from rota.domain.records import Learned, UrlState
@@ -58,7 +64,7 @@ def learn(
             burst=allocation.burst if allocation else None,
         )
     else:
-        history = history._replace(last_at=at, expected=min(1, history.streak))
+        history = skip_interval(history, at)
     evidence = _evidence(state, history, route, base, settings, now)
     cadence_s, why = cadence_for(
         evidence, allocation, unit, at, is_in_force=is_in_force(settings.rotation)

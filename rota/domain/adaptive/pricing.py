@@ -56,7 +56,9 @@ def set_price(
     least = spend(MAX_PRICE)
     is_sane = previous is not None and MIN_PRICE < previous.price < MAX_PRICE
     guess = previous.price if previous and is_sane else 0.05
-    speeds_up_at = (previous and previous.speeds_up_at) or now + unit
+    # A page that slows down saves its first render only after its own base interval.
+    saving_s = max(unit, len(sample) / sum(1 / one.limits.base for one in sample))
+    speeds_up_at = (previous and previous.speeds_up_at) or now + saving_s
     allocation = Allocation(
         set_at=now,
         first_set_at=previous.first_set_at if previous else now,

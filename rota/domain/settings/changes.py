@@ -1,5 +1,6 @@
 """Judges a write of overrides before anything is stored."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -51,12 +52,10 @@ def judge_changes(
     }
     if not file.server.allow_overrides:
         report.rejected |= dict.fromkeys([*values, *cleared], "server.allow_overrides is off")
-    known = {_without_place(problem) for problem in before.settings.dropped_entries()}
-    report.dropped = [
-        problem
-        for problem in after.settings.dropped_entries()
-        if _without_place(problem) not in known
-    ]
+    known = Counter(map(_without_place, before.settings.dropped_entries()))
+    for problem in after.settings.dropped_entries():
+        known[_without_place(problem)] -= 1
+        report.dropped += [problem] if known[_without_place(problem)] < 0 else []
     old, new = shown_values(before.settings), shown_values(after.settings)
     for key in dict.fromkeys([*values, *cleared]):
         if key in report.rejected:

@@ -77,6 +77,14 @@ def _read_zone(name: str) -> str:
     return ZoneInfo(zone).key
 
 
+def _read_pattern(value: Any) -> Any:
+    """pydantic catches only the errors of syntax."""
+    try:
+        return re.compile(value) if isinstance(value, str) else value
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"is not a valid regular expression: {error}") from None
+
+
 def masked(secret: str) -> str:
     return f"(set, {len(secret)} characters)"
 
@@ -110,3 +118,4 @@ TimeOfDay = Annotated[
     PlainSerializer(lambda moment: moment.isoformat("minutes"), str, when_used="json"),
 ]
 ZoneName = Annotated[str, AfterValidator(_read_zone)]
+Pattern = Annotated[re.Pattern[str], BeforeValidator(_read_pattern)]

@@ -13,6 +13,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 from rota.domain.settings import Settings
 from rota.domain.settings.fields import Section, masked
 from rota.domain.settings.probe import mask_headers
+from rota.domain.text import storable
 from rota.domain.validation import describe_problems
 
 MAX_CHANGES = 200
@@ -24,6 +25,7 @@ _FILE_ONLY = (
     *("domains", "urls.trailing_slash", "urls.plus_is_space"),
 )
 NEEDS_RESTART = ("rotation.status_sync_interval",)
+_NUL = re.compile(r"(?<!\\)(\\\\)*\\u0000")
 _MASK = re.compile(r"\(set, \d+ characters\)")
 
 
@@ -87,8 +89,13 @@ def is_set(settings: Settings, key: str) -> bool:
     return True
 
 
-def value_hash(shown: Any) -> str:
-    return hashlib.sha256(json.dumps(shown, sort_keys=True).encode()).hexdigest()
+def value_hashes(settings: Settings) -> dict[str, str]:
+    """Of the real values, so that a credential which is swapped for another is seen to differ."""
+    values = {**shown_values(settings), "change_probe.rules": settings.change_probe.rules}
+    return {
+        key: hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+        for key, value in values.items()
+    }
 
 
 def why_not_storable(key: str, value: Any) -> str | None:
@@ -98,9 +105,11 @@ def why_not_storable(key: str, value: Any) -> str | None:
     if is_file_only(key):
         return "it can be set only in the settings file"
     try:
-        text = json.dumps(value, allow_nan=False)
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False)
     except (ValueError, RecursionError):
         return "it holds a number that is not finite, or is nested too deeply"
+    if storable(text) != text or _NUL.search(text):
+        return "it holds a NUL or half of a character"
     if len(text) > MAX_VALUE_CHARS:
         return f"it is over {MAX_VALUE_CHARS} characters"
     return "it holds the mask of a secret; write the secret itself" if _MASK.search(text) else None
@@ -114,13 +123,23 @@ def lay_over(file: Settings, values: Mapping[str, Any]) -> Layered:
             return Layered(_validated(file, wanted), invalid)
         except ValidationError as error:
             for problem in error.errors():
-                for key in _culprits(problem["loc"], wanted):
+                suspects = _suspects(problem["loc"], wanted)
+                alone = [key for key in suspects if _is_valid_without(key, file, wanted)]
+                for key in alone[:1] or suspects:
                     invalid[key] = describe_problems([problem], Settings)
             wanted = {key: value for key, value in wanted.items() if key not in invalid}
 
 
-def _culprits(location: tuple[int | str, ...], keys: Mapping[str, Any]) -> list[str]:
-    """The key that a problem names. One about a whole section is blamed on all of its keys."""
+def _is_valid_without(key: str, file: Settings, values: Mapping[str, Any]) -> bool:
+    try:
+        _validated(file, {other: value for other, value in values.items() if other != key})
+    except ValidationError:
+        return False
+    return True
+
+
+def _suspects(location: tuple[int | str, ...], keys: Mapping[str, Any]) -> list[str]:
+    """The key that a problem names. One about a whole section may be due to any of its keys."""
     names = [part for part in location if isinstance(part, str)]
     for length in range(len(names), 0, -1):
         place = ".".join(names[:length])

@@ -24,6 +24,7 @@ from rota.domain.settings.probe_rules import ProbeRule, read_rule
 from rota.domain.text import one_line
 
 _HARMLESS_HEADERS = ("accept", "accept-language", "content-type")
+_KEY_IN_QUERY = re.compile(r"([?&][\w.-]*(?:key|token|secret|pass|sig|auth)[\w.-]*=)([^&$]+)", re.I)
 _USERINFO = re.compile(r"(?<=://)[^/?#]+(?=@)")
 
 
@@ -109,4 +110,7 @@ def mask_headers(value: Any, *, is_secret: bool = False) -> Any:
         }
     if is_secret:
         return masked(str(value))
-    return _USERINFO.sub(lambda found: masked(found[0]), value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    value = _KEY_IN_QUERY.sub(lambda found: found[1] + masked(found[2]), value)
+    return _USERINFO.sub(lambda found: masked(found[0]), value)

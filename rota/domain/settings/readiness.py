@@ -1,12 +1,20 @@
 """What a site can say about when its pages are finished."""
 
-import re
 from datetime import timedelta
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rota.domain.settings.fields import AnyCase, Count, CountOrZero, Duration, Listed, Name, Section
+from rota.domain.settings.fields import (
+    AnyCase,
+    Count,
+    CountOrZero,
+    Duration,
+    Listed,
+    Name,
+    Pattern,
+    Section,
+)
 from rota.domain.settings.urls import DeviceName
 
 Selector = Annotated[str, Field(min_length=1, max_length=4096)]
@@ -15,7 +23,7 @@ Selector = Annotated[str, Field(min_length=1, max_length=4096)]
 class PageScope(Section):
     """With neither key, every page."""
 
-    path_pattern: re.Pattern[str] | None = None
+    path_pattern: Pattern | None = None
     devices: Listed[DeviceName] = ()
 
     def covers(self, path: str, device: str) -> bool:
@@ -47,7 +55,7 @@ class Clause(Section):
     selector: Selector | None = None
     min_count: Count = 1
     non_empty_text: bool = False
-    text_matches: re.Pattern[str] | None = None
+    text_matches: Pattern | None = None
     shed: Name | None = None
     """An attribute that the matches of `selector` lose when they are ready."""
     max_remaining: CountOrZero = 0
@@ -55,7 +63,7 @@ class Clause(Section):
     absent: Selector | None = None
     every: Selector | None = None
     contains: Selector | None = None
-    responded: re.Pattern[str] | None = None
+    responded: Pattern | None = None
     only_if: OnlyIf | None = None
 
     @model_validator(mode="after")

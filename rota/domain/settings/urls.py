@@ -1,11 +1,10 @@
 """The settings that decide a page's identity and its route."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rota.domain.settings.fields import AnyCase, Duration, Listed, Section
+from rota.domain.settings.fields import AnyCase, Duration, Listed, Pattern, Section
 
 _DECODABLE = ":,@;$'()!*"
 
@@ -53,7 +52,7 @@ class Route(Section):
     query_params: Listed[str] | None = None
     render_interval: Duration | None = None
     demand_floor: Duration | None = None
-    entity_prefix: re.Pattern[str] | None = None
+    entity_prefix: Pattern | None = None
     discover_targets: bool = True
     negative_cache: bool = False
     departure_action: AnyCase[Literal["none", "expire", "render"]] | None = None
