@@ -20,7 +20,8 @@ POOL_TIMEOUT_S = 5
 STATEMENT_TIMEOUT_S = 30
 
 # Classes of SQLSTATE: connection, credentials, no such database, deadlock, resources, shutdown,
-# disk; then a read-only standby, an idle transaction, and a table or column that migrations have yet to add.
+# disk; then a read-only standby, an idle transaction that was ended, and a table or column that
+# migrations have yet to add.
 _OUTAGE_STATES = ("08", "28", "3D", "40", "53", "57", "58", "25006", "25P03", "42P01", "42703")
 
 # Every instant that is compared comes from this one clock. Unlike now(), it moves on while a
