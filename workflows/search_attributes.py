@@ -102,7 +102,6 @@ class SearchAttributes:
             search_attributes={name: _TYPES[name] for name in names},
         )
         await self._client.operator_service.add_search_attributes(request, timeout=CALL_TIMEOUT)
-        log.info("search_attributes_registered", names=names)
 
     def _do_without(self, cause: str) -> None:
         self.are_usable = False

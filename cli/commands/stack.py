@@ -17,6 +17,7 @@ from rota.domain.errors import BadInputError, RotaError
 from rota.domain.urls import BadUrlError, parse_url
 from rota.process.config import FILE_VARIABLE, load_settings, variable_for
 from rota.process.lifecycle import in_background, until_signalled
+from rota.process.logs import configure_logs
 
 PANEL = "Run on this machine"
 # Whoever names a site is waiting to see its pages, and the renderer has nothing else to do.
@@ -43,6 +44,7 @@ def up(
     """Run all of Rota, with an embedded Temporal and PostgreSQL unless others are configured."""
     from cli.stack.supervisor import running_stack
 
+    configure_logs("up")
     environment = {**os.environ, **({FILE_VARIABLE: str(config)} if config else {})}
     settings = load_settings(environment=environment)
     domains = list(settings.domains)
@@ -85,6 +87,7 @@ def demo(
     """Watch a JavaScript shop become readable to a crawler, and follow a price change."""
     from cli.demo.tour import run_demo
 
+    configure_logs("demo")
     has_finished = asyncio.run(until_signalled(run_demo(data, once=once, as_json=as_json)))
     if once and not has_finished:
         raise RotaError("the demo was stopped before its end")

@@ -25,9 +25,9 @@ def encode(body: bytes, encoding: str) -> bytes:
     return gzip.compress(body, 6) if encoding == "gzip" else body
 
 
-def decoded_size(body: bytes, encoding: str, limit: int = MAX_DECODED_BYTES) -> int:
+def decoded_size(body: bytes, encoding: str, limit: int | None = None) -> int:
     """Prove that a body is whole and within the limit, holding one chunk of it at a time."""
-    size = 0
+    size, limit = 0, limit or MAX_DECODED_BYTES
     for chunk in _decoded_chunks(body, encoding):
         size += len(chunk)
         if size > limit:

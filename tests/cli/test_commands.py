@@ -42,7 +42,7 @@ async def test_the_commands_follow_a_url_through_its_life(operator, rota, site):
     await rota.render_next("v1")
     explained = await operator.run("explain", url)
     assert "Cadence   6h" in explained.out
-    assert "desktop  hit, rendered" in explained.out
+    assert "desktop  hit: it is within its cadence" in explained.out
 
     assert (await operator.run("revalidate", url)).out == "1 asked, 0 rejected\n"
     assert (await operator.run("changed", url)).out == "1 marked, 0 rejected\n"

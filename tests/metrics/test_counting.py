@@ -143,6 +143,7 @@ async def test_what_alerts_watch_is_there_before_its_first_event(bridge):
     }.items():
         assert found.series(name)[labels] == 0
     assert list(now := await standings(bridge)) == [alert.name for alert in ALERTS]
+    assert now.pop("RotaWorkerDown") == "bad"
     assert set(now.values()) == {"ok", "unknown"}
 
 

@@ -74,7 +74,9 @@ async def test_only_a_visited_url_climbs_the_ladder(start_rota, site):
     await rota.add(busy := site.url("/busy"), quiet := site.url("/quiet"))
     async with Database(rota.settings.database) as database:
         for _ in range(2):
-            await record_visits(database, [busy, site.url("/unknown")], rota.settings.rotation)
+            await record_visits(
+                database, {busy: 1, site.url("/unknown"): 1}, rota.settings.rotation
+            )
     assert [len(row["slices"]) for row in await rota.sql("SELECT slices FROM visits")] == [1]
     await rota.render_next("v1")
     await rota.render_next("v1")
