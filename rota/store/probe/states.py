@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from datetime import datetime
 
-from sqlalchemy import Select, select, text, update
+from sqlalchemy import Select, bindparam, select, text, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.probe.records import ProbeState
@@ -15,6 +15,10 @@ from rota.store.tables import pages, probe_states, targets
 
 _READ = select(*(probe_states.c[field.name] for field in fields(ProbeState))).where(
     is_any_of(probe_states.c.url, "urls")
+)
+# A sweep's URLs are neighbours. Without the bounds, PostgreSQL may read the whole table for them.
+_READ_BETWEEN = _READ.where(
+    probe_states.c.url >= bindparam("first"), probe_states.c.url <= bindparam("last")
 )
 # The target's lock stands for its probe state, which may have no row yet.
 _LOCK_TARGETS = (
@@ -37,7 +41,10 @@ async def read_probe_states(
     connection: AsyncConnection, urls: Sequence[str]
 ) -> dict[str, ProbeState]:
     """A URL with no row has an empty state."""
-    found = {row[0]: ProbeState(*row) for row in await connection.execute(_READ, {"urls": urls})}
+    if not urls:
+        return {}
+    wanted = {"urls": urls, "first": min(urls), "last": max(urls)}
+    found = {row[0]: ProbeState(*row) for row in await connection.execute(_READ_BETWEEN, wanted)}
     return {url: found.get(url) or ProbeState(url) for url in urls}
 
 
