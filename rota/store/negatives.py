@@ -4,18 +4,15 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, select, tuple_, update
+from sqlalchemy import ColumnElement, delete, select, update
 
 from rota.domain.serving.negative import Negative
 from rota.domain.settings.serve import ServeSettings
 from rota.store.database import CLOCK, Database, read_clock
 from rota.store.invalidations import latest_invalidation
 from rota.store.quotas import take_quota
-from rota.store.rows import from_row, to_row, upsert_rows
+from rota.store.rows import delete_a_few, from_row, to_row, upsert_rows
 from rota.store.tables import negatives, targets
-
-# Each write takes more expired entries away than it adds.
-_EXPIRED_PER_WRITE = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,16 +42,8 @@ async def store_negative(database: Database, entry: Negative, serve: ServeSettin
             connection, "negative", serve.discovery_per_minute, timedelta(minutes=1)
         ):
             await upsert_rows(connection, negatives, [to_row(entry)])
-            key = (negatives.c.url, negatives.c.device)
-            expired = (
-                select(*key)
-                .where(
-                    negatives.c.confirmed_at < await read_clock(connection) - serve.negative_life
-                )
-                .limit(_EXPIRED_PER_WRITE)
-                .with_for_update(skip_locked=True)
-            )
-            await connection.execute(delete(negatives).where(tuple_(*key).in_(expired)))
+            oldest = await read_clock(connection) - serve.negative_life
+            await delete_a_few(connection, negatives, negatives.c.confirmed_at < oldest)
 
 
 async def confirm_negative(database: Database, url: str, device: str) -> None:

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.events import Event, EventKind
@@ -13,14 +13,13 @@ from rota.domain.settings import Settings
 from rota.store.database import Database
 from rota.store.outbox import add_events
 from rota.store.quotas import take_quota
-from rota.store.rows import from_row, to_row, upsert_rows
+from rota.store.rows import delete_a_few, from_row, to_row, upsert_rows
 from rota.store.states import lock_state, save_states
 from rota.store.tables import handbacks, jobs
 
 # With this many asks unanswered, one more one-off would not be rendered in time anyway.
 MAX_OPEN_ASKS = 1000
 
-_EXPIRED_PER_WRITE = 10
 _OPEN_ASKS = select(func.count()).select_from(
     select(jobs.c.urgent_at).where(jobs.c.urgent_at.is_not(None)).limit(MAX_OPEN_ASKS).subquery()
 )
@@ -50,13 +49,9 @@ async def keep_handback(
     connection: AsyncConnection, handback: Handback, lifetime: timedelta
 ) -> None:
     await upsert_rows(connection, handbacks, [to_row(handback)])
-    expired = (
-        select(handbacks.c.job_id)
-        .where(handbacks.c.applied_at < handback.applied_at - lifetime)
-        .limit(_EXPIRED_PER_WRITE)
-        .with_for_update(skip_locked=True)
+    await delete_a_few(
+        connection, handbacks, handbacks.c.applied_at < handback.applied_at - lifetime
     )
-    await connection.execute(delete(handbacks).where(handbacks.c.job_id.in_(expired)))
 
 
 async def read_handback(database: Database, job_id: str, since: datetime) -> Handback | None:

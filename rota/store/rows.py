@@ -5,7 +5,7 @@ from dataclasses import fields
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sqlalchemy import Row, Table, any_, bindparam, delete
+from sqlalchemy import Row, Table, any_, bindparam, delete, select, tuple_
 from sqlalchemy.dialects.postgresql import ARRAY, Insert, insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlalchemy.sql.elements import ColumnElement
@@ -49,6 +49,16 @@ async def delete_rows(
         matches = [key == bindparam(key.name) for key in table.primary_key]
         keys = [{key.name: row[key.name] for key in table.primary_key} for row in rows]
         await connection.execute(delete(table).where(*matches), keys)
+
+
+async def delete_a_few(
+    connection: AsyncConnection, table: Table, is_expired: ColumnElement[bool]
+) -> None:
+    """Called with each write, it takes more rows away than that adds."""
+    expired = (
+        select(*table.primary_key).where(is_expired).limit(10).with_for_update(skip_locked=True)
+    )
+    await connection.execute(delete(table).where(tuple_(*table.primary_key).in_(expired)))
 
 
 @cache
