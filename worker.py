@@ -30,6 +30,8 @@ from workflows.starter import Starter
 from workflows.ticks import TICK_WORKFLOWS
 from workflows.upkeep import Upkeep
 
+WORKFLOWS = [Rotation, Upkeep, *TICK_WORKFLOWS, *OPERATION_WORKFLOWS.values()]
+
 # How long a task waits for the worker that has its workflow cached, which may be dead.
 STICKY_TIMEOUT = timedelta(seconds=2)
 SHUTDOWN_GRACE = timedelta(seconds=5)
@@ -58,7 +60,7 @@ async def run_worker(settings: Settings) -> None:
         worker = Worker(
             client,
             task_queue=settings.temporal.task_queue,
-            workflows=[Rotation, Upkeep, *TICK_WORKFLOWS, *OPERATION_WORKFLOWS.values()],
+            workflows=WORKFLOWS,
             activities=[
                 rotation.offer,
                 rotation.settle,
@@ -87,7 +89,7 @@ async def run_worker(settings: Settings) -> None:
             task_queue, listener = settings.temporal.task_queue, Listener(database)
             await run_together(
                 _outlast(running),
-                keep_schedules(client, task_queue, live),
+                keep_schedules(client, task_queue, live, database),
                 attributes.run(),
                 Starter(client, task_queue, database, listener).run(),
                 Reprober(bulk_database, origin, live, listener).run(),

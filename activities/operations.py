@@ -13,6 +13,7 @@ from temporalio import activity
 from activities.failures import outage_as_failure
 from activities.probe.passes import step_pass
 from activities.revalidating import step_revalidation
+from activities.reviving import step_revival
 from activities.sitemaps.retiring import step_purge, step_removal
 from activities.sitemaps.walk import step_walk
 from activities.steps import StepContext
@@ -31,6 +32,7 @@ from rota.store.database import Database
 from rota.store.live_settings import LiveSettings
 from rota.store.operations import OvertakenError, count_failure, end_operation, read_operation
 from rota.store.probe.passes import begin_due_canary, begin_due_sweep
+from rota.store.revival import Revival
 from rota.store.sitemaps.roots import Removal, walk_all
 
 # An activity takes steps for this long, so the history shows progress and stays short.
@@ -57,6 +59,7 @@ _RUNNERS = {
     OperationKind.REMOVAL: _Runner(Removal.model_validate, step_removal),
     OperationKind.PURGE: _Runner(Purge.model_validate, step_purge, max_failures=25),
     OperationKind.REVALIDATION: _Runner(Revalidation.model_validate, step_revalidation),
+    OperationKind.REVIVAL: _Runner(Revival.model_validate, step_revival),
     OperationKind.SWEEP: _PASS_RUNNER,
     OperationKind.CANARY: _PASS_RUNNER,
 }

@@ -102,6 +102,13 @@ class BulkRevalidation(_Paged):
 
 
 @workflow.defn
+class Revival(_Paged):
+    @workflow.run
+    async def run(self, ref: OperationRef) -> str:
+        return await self._drive(ref)
+
+
+@workflow.defn
 class ProbeSweep(_Paged):
     @workflow.run
     async def run(self, ref: OperationRef) -> str:
@@ -120,6 +127,7 @@ OPERATION_WORKFLOWS: dict[OperationKind, type] = {
     OperationKind.REMOVAL: SitemapRemoval,
     OperationKind.PURGE: Purge,
     OperationKind.REVALIDATION: BulkRevalidation,
+    OperationKind.REVIVAL: Revival,
     OperationKind.SWEEP: ProbeSweep,
     OperationKind.CANARY: ProbeCanary,
 }

@@ -23,6 +23,7 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError, RPCStatusCode
 
+from rota.domain.errors import OutageError
 from rota.domain.messages import (
     CANARY_TICK_WORKFLOW,
     SITEMAP_REFRESH_WORKFLOW,
@@ -34,7 +35,9 @@ from rota.domain.settings.probe import ProbeSettings
 from rota.domain.text import one_line
 from rota.domain.times import EPOCH, format_duration
 from rota.process.lifecycle import within
+from rota.store.database import Database
 from rota.store.live_settings import LiveSettings
+from rota.store.revival import note_empty_temporal
 from workflows.client import CALL_TIMEOUT
 
 MAX_CHECK_INTERVAL = timedelta(seconds=30)
@@ -129,7 +132,9 @@ def schedule_id(name: str, task_queue: str) -> str:
     return f"{name}:{task_queue}"
 
 
-async def keep_schedules(client: Client, task_queue: str, live: LiveSettings) -> None:
+async def keep_schedules(
+    client: Client, task_queue: str, live: LiveSettings, database: Database
+) -> None:
     """Runs until it is cancelled. Every worker may run it."""
     has_changed = asyncio.Event()
     live.subscribe(lambda _: has_changed.set())
@@ -144,9 +149,9 @@ async def keep_schedules(client: Client, task_queue: str, live: LiveSettings) ->
         }
         for schedule in wanted:
             try:
-                await _ensure(client, task_queue, schedule)
+                await _ensure(client, task_queue, schedule, database)
                 failing.discard(schedule.name)
-            except (RuntimeError, RPCError) as error:
+            except (OutageError, RuntimeError, RPCError) as error:
                 if schedule.name not in failing:
                     log.warning("schedule_not_kept", name=schedule.name, cause=one_line(str(error)))
                 failing.add(schedule.name)
@@ -165,7 +170,9 @@ async def _delete(client: Client, task_queue: str, name: str) -> bool:
     return True
 
 
-async def _ensure(client: Client, task_queue: str, wanted: WantedSchedule) -> None:
+async def _ensure(
+    client: Client, task_queue: str, wanted: WantedSchedule, database: Database
+) -> None:
     handle = client.get_schedule_handle(schedule_id(wanted.name, task_queue))
     schedule = Schedule(
         action=ScheduleActionStartWorkflow(
@@ -183,6 +190,8 @@ async def _ensure(client: Client, task_queue: str, wanted: WantedSchedule) -> No
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise
+        if wanted.workflow == UPKEEP_WORKFLOW:
+            await note_empty_temporal(database)
         with suppress(ScheduleAlreadyRunningError):  # Another worker was quicker.
             await client.create_schedule(handle.id, schedule, rpc_timeout=CALL_TIMEOUT)
             log.info("schedule_created", name=wanted.name, every=every)

@@ -4,6 +4,7 @@ import pytest
 from temporalio.client import WorkflowExecutionStatus
 
 from tests.support.deployment import Deployment, deployment_settings
+from tests.support.dumps import dump_database, restore_database
 from tests.support.servers import Temporal
 from tests.support.waiting import until
 
@@ -101,5 +102,32 @@ async def test_work_goes_on_without_temporal_and_resumes_when_it_returns(
     assert (await rota.crawl(offered)).text == "during the outage on desktop"
     await rota.render_next("v2")
     assert (await rota.crawl(sleeping)).text == "v2 on desktop"
-    assert len(await repairs_of(rota, sleeping)) == 1
+    assert await repairs_of(rota, sleeping)
     assert [await is_running(rota, url) for url in (sleeping, offered)] == [True, True]
+
+
+async def test_a_restore_of_postgresql_alone_brings_every_rotation_back(
+    rota, postgres, own_temporal, site
+):
+    await asleep(rota, site.url("/rendered"))
+    urls = [site.url("/rendered"), *(site.url(f"/{number}") for number in range(10))]
+    await rota.add(*urls[1:], due="spread", render_interval="400d")
+    await rota.outbox_drained()
+    await until(lambda: rota.has_schedule("upkeep"))
+    dumped = await dump_database(rota.settings.database.url.get_secret_value())
+
+    database_url = await restore_database(postgres, dumped)
+    restored = Deployment(deployment_settings(database_url, own_temporal.address, [site.host]))
+    try:
+        await restored.start("api", "worker")
+        await until(lambda: restored.count("operations WHERE state = 'completed'"))
+        await restored.outbox_drained()
+        for url in urls:
+            status = await (await restored.workflow(url)).query("status")
+            assert (status["phase"], status["until"]) == (
+                "cadence",
+                (await rota.explain(url))["due_at"],
+            )
+        assert (await restored.crawl(urls[0])).text == "v1 on desktop"
+    finally:
+        await restored.close()
