@@ -1,0 +1,160 @@
+"""Saves what this version leaves behind, for later ones to open: python -m tests.upgrades.record
+
+It runs every workflow on a real stack, and dumps the database in the middle of a walk.
+"""
+
+import asyncio
+import gzip
+import json
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+from bench.harness import scratch_postgres, scratch_temporal
+from rota.store.database import Database
+from rota.store.requests import commit_changes
+from rota.store.revival import note_empty_temporal
+from tests.support.client import failed, rendered
+from tests.support.deployment import Deployment, deployment_settings
+from tests.support.dumps import dump_database
+from tests.support.probing import ProbedShop, product, product_rule
+from tests.support.site import Site
+from tests.support.sitemaps import Maps
+from tests.support.waiting import until
+from tests.upgrades.surface import public_surface
+from worker import WORKFLOWS
+
+RELEASES = Path(__file__).with_name("releases")
+RUNS_PER_TYPE = 6
+ROUTES = [
+    {"match": "prefix", "path": "/p/", "negative_cache": True, "entity_prefix": r"^/p/\d+/"},
+    {"match": "prefix", "path": "/cart", "mode": "passthrough"},
+]
+
+
+async def turn_rotations(shop):
+    rota, site = shop.rota, shop.site
+    await shop.stock([1, 2])
+    await shop.counts()
+    for _ in range(8):  # Enough to continue as new.
+        await shop.render(1)
+    await (await rota.workflow(shop.url(1))).signal("change", {"source": "a tool"})
+    await rota.post_variants(await rota.next_job(), failed(), failed())
+    await rota.add(url := site.url("/p/3/old"))
+    declared = rendered("moved", declaredCanonical=site.url("/p/3/new"))
+    await rota.post_variants(await rota.next_job(), declared, declared)
+    await rota.settled(url)
+    await rota.admin(f"targets?url={url}", method="DELETE")
+    await shop.render(2)
+
+
+async def run_operations(shop, maps):
+    rota = shop.rota
+    await shop.counts()
+    await shop.counts("canary")
+    maps.list("other", ["s9"])
+    await maps.walk(maps.url("other"))
+    await maps.remove(maps.url("other"))
+    await rota.admin("purge", {"url_prefix": shop.site.url("/p/"), "force": True})
+    await maps.ended(route="purge")
+    await rota.admin("revalidate-bulk", {"route": "default"})
+    await maps.ended(route="revalidate-bulk")
+    async with Database(rota.settings.database) as database:
+        await note_empty_temporal(database)
+    for name in ("upkeep", "sitemaps", "sweep", "canary"):
+        await (await rota.schedule(name)).trigger()
+    await until(lambda: rota.count("notes WHERE name = 'allocation'"))
+    await until(
+        lambda: rota.count(
+            "operations WHERE author = 'the schedule' AND state <> 'running' HAVING count(*) = 2"
+        )
+    )
+
+
+async def leave_work_undone(shop, maps, blocker):
+    rota, site = shop.rota, shop.site
+    site.serve("/p/404", status=404)
+    for path in ("/p/404", "/cart", "/p/2"):
+        await rota.crawl(site.url(path), {"user-agent": "Googlebot/2.1"})
+    await rota.admin("crawl-breadth", method="GET")
+    await rota.admin("config", {"set": {"serve.swr_ttl": "2h"}})
+    # A re-probe waits while another holds the turn.
+    await rota.sql("UPDATE probe_pace SET holder = gen_random_uuid(), free_at = now() + '1h'")
+    await shop.render(2, product(99))
+    await rota.admin("invalidations", {"reason": "a sale"})
+    await rota.admin("pause", {"paused": True, "scope": "elsewhere"})
+    maps.lists(A=["s1", "s2"], B=[])
+    maps.cut_off("B")
+    await maps.walk()
+    await until(lambda: rota.count("visits"))
+    maps.list("A", ["s1", "s3"])
+    await blocker.execute(
+        f"BEGIN; INSERT INTO targets VALUES ('{maps.page('s3')}', 'active', NULL, NULL, 0)"
+    )
+    await maps.start()
+    await until(lambda: rota.count("walk_batches"))
+
+
+async def histories_of(rota):
+    client, saved = await rota.temporal(), []
+    for workflow in WORKFLOWS:
+        query = f'WorkflowType = "{workflow.__name__}"'
+
+        async def runs(query=query):
+            return [run async for run in client.list_workflows(query)]
+
+        for run in sorted(await until(runs), key=lambda run: -run.history_length)[:RUNS_PER_TYPE]:
+            history = await client.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
+            # They name the machine that made the recording.
+            text = re.sub(r'"\d+@[^"]*"', '"recorder"', history.to_json())
+            saved.append({"id": run.id, "history": json.loads(text)})
+    return saved
+
+
+async def main():
+    async with scratch_postgres() as postgres, scratch_temporal() as temporal, Site() as site:
+        probe = {"rules": [product_rule(site.url(""))], "canary": {"interval": "300d"}}
+        settings = deployment_settings(
+            await postgres.new_database(),
+            temporal.address,
+            [site.host],
+            routes=ROUTES,
+            change_probe=probe,
+            rotation={"default_interval": "300d", "demand_slice": "4s"},
+            sitemap={"new_window": 0},
+        )
+        rota = Deployment(settings)
+        await rota.start("api", "worker")
+        shop, maps, blocker = (
+            ProbedShop(site, rota),
+            Maps(site, rota),
+            await rota.connect_database(),
+        )
+        try:
+            await turn_rotations(shop)
+            await run_operations(shop, maps)
+            await leave_work_undone(shop, maps, blocker)
+            histories = await histories_of(rota)
+            await rota.stop("api")
+            await commit_changes_unseen(rota, shop)
+            dumped = await dump_database(settings.database.url.get_secret_value())
+        finally:
+            await blocker.close()
+            await rota.close()
+    folder = RELEASES / version("rota")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "surface.txt").write_text("\n".join(public_surface()) + "\n")
+    (folder / "histories.json.gz").write_bytes(
+        gzip.compress(json.dumps(histories).encode(), mtime=0)
+    )
+    (folder / "database.sql.gz").write_bytes(gzip.compress(dumped.encode(), mtime=0))
+
+
+async def commit_changes_unseen(rota, shop):
+    """With the api stopped, no relay takes the event out of the outbox."""
+    async with Database(rota.settings.database) as database:
+        await commit_changes(database, [shop.url(2)], "change before the upgrade", rota.settings)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
