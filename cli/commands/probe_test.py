@@ -42,7 +42,10 @@ def try_rule(
         settings = settings.model_copy(update={"domains": (location.parsed.host,)})
     rule = rule_for(location.url, settings.change_probe.working_rules)
     if rule is None:
-        raise RotaError(f"no rule's path_pattern is found in {location.parsed.path}; add one")
+        raise RotaError(
+            f"no rule's path_pattern is found in {location.parsed.path}. The rules are read from "
+            "the settings file, not from a running Rota; add one there, or pass --config"
+        )
     probe = Probe(location.url, rule)
     signature = asyncio.run(_signature(probe, settings))
     stored, values = _stored(location.url, config, data), json.loads(signature)
