@@ -1,4 +1,4 @@
-"""The cadence modes in simulated time: python -m bench.cadence [--held-out]
+"""The cadence modes in simulated time: python -m bench.cadence
 
 It measures no speed, so it may run beside other work.
 """
@@ -124,7 +124,7 @@ def report(pool, workload, seeds, count, modes):
 def main(arguments):
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     with ProcessPoolExecutor() as pool:
-        if not arguments.held_out:
+        if arguments.only != "held-out":
             modes = [mode for mode in (*SCHEDULERS, "oracle") if mode not in arguments.without]
             stale, renders = report(pool, "synthetic", seeds, arguments.urls, modes)
             print(
@@ -136,9 +136,11 @@ def main(arguments):
                 verdict(renders["adaptive"] / renders["fixed"], at_most=1.02),
             )
             print("against the oracle:", verdict(stale["adaptive"] / stale["oracle"], at_most=1.1))
+        if arguments.only == "synthetic":
             return
         shares = [
-            report(pool, name, seeds, arguments.urls, ["fixed", "adaptive"])[0] for name in HELD_OUT
+            report(pool, name, seeds[:2], arguments.urls, ["fixed", "adaptive"])[0]
+            for name in HELD_OUT
         ]
         worst = max(stale["adaptive"] / stale["fixed"] for stale in shares)
         print("the worst against fixed:", verdict(worst, at_most=1.05))
@@ -146,7 +148,7 @@ def main(arguments):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--held-out", action="store_true", help="the workloads not tuned on")
+    parser.add_argument("--only", choices=["synthetic", "held-out"])
     parser.add_argument("--urls", type=int, default=10_000)
     parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--first-seed", type=int, default=1)

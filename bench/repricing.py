@@ -139,7 +139,7 @@ async def main(count):
                 late = [at for at in asked if at > seen_at]
                 print(
                     f"  old prices served: {len(asked)}, of which {len(late)} once the trip showed "
-                    f"in the admin API; the last {max(asked) - dated:+.3f} s from its timestamp"
+                    f"in the admin API; the last {max(asked, default=dated) - dated:+.3f} s from its timestamp"
                 )
                 assert not late
 
