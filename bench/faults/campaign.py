@@ -1,0 +1,100 @@
+"""One seeded campaign: traffic, faults, calm, and then the checker."""
+
+import asyncio
+import json
+from collections import Counter
+from contextlib import suppress
+from itertools import chain, islice, repeat
+from random import Random
+
+from bench.faults.checker import violations
+from bench.faults.installation import Installation
+from bench.faults.traffic import Traffic
+from rota.process.lifecycle import in_background
+from tests.support.waiting import until
+
+SETTLE_LIMIT_S = 90
+
+# Without it, one api never hears of a mark that the other took.
+PLANTED = "DROP TRIGGER evicts ON changes"
+
+
+async def run_campaign(folder, seed, fault_count, *, is_planted=False):
+    """Returns the violations, and the counts of what happened."""
+    random = Random(seed)
+    async with (
+        Installation(folder).running() as installation,
+        in_background(installation.supervise()),
+    ):
+        traffic = Traffic(installation, Random(random.random()))
+        await traffic.begin()
+        await _until_current(traffic, "crawl")
+        if is_planted:
+            await installation.rota.sql(PLANTED)
+        kinds = installation.faults()
+        rounds = (random.sample(kinds, len(kinds)) for _ in repeat(None))
+        faults = list(islice(chain.from_iterable(rounds), fault_count))
+        async with asyncio.TaskGroup() as flowing:
+            flowing.create_task(traffic.flow())
+            async with asyncio.TaskGroup() as befalling:
+                for name, fault in faults:
+                    await asyncio.sleep(random.uniform(1, 4))
+                    traffic.note(name, None)
+                    befalling.create_task(fault(Random(random.random())))
+            traffic.calm()
+        traffic.note("calm", None)
+        await _settle(installation, traffic)
+        events = traffic.events + _fleet_events(installation)
+    (folder / "events.json").write_text(json.dumps(events))
+    counts = Counter(event["event"] for event in events if event["url"])
+    return violations(events, traffic.versions, traffic.turning), counts
+
+
+async def _settle(installation, traffic):
+    """Gives Rota time to catch up. Whether it has is for the checker to say."""
+
+    async def has_caught_up():
+        for url in traffic.versions:
+            if (seen := await traffic.crawl(url)) and seen["token"]:
+                traffic.note("final", url, token=seen["token"])
+        events = traffic.events + _fleet_events(installation)
+        found = violations(events, traffic.versions, traffic.turning)
+        return not any("lost ask" in one or "lost mark" in one or "timer" in one for one in found)
+
+    with suppress(TimeoutError):
+        # A walk that was running when the last page was listed has not seen it.
+        for _ in range(2):
+            await traffic.walk()
+            await until(lambda: _is_walked(installation), SETTLE_LIMIT_S)
+        await until(has_caught_up, SETTLE_LIMIT_S)
+    traffic.note("last marks", None)
+    for url in traffic.versions:
+        await traffic.mark(url)
+    await _until_current(traffic, "alive")
+
+
+async def _is_walked(installation):
+    roots = await installation.apis[0].admin("sitemaps", method="GET")
+    return roots.status == 200 and roots.json["items"][0]["walk"]["state"] != "running"
+
+
+async def _until_current(traffic, event):
+    waiting = set(traffic.versions)
+
+    async def are_all():
+        for url in list(waiting):
+            seen = await traffic.crawl(url)
+            if seen and seen["token"] and seen["version"] == traffic.versions[url]:
+                traffic.note(event, url, token=seen["token"], version=seen["version"])
+                waiting.remove(url)
+        return not waiting
+
+    with suppress(TimeoutError):
+        await until(are_all, SETTLE_LIMIT_S)
+
+
+def _fleet_events(installation):
+    lines = (
+        line for log in installation.logs for line in log.read_text().splitlines(keepends=True)
+    )
+    return [json.loads(line) for line in lines if line.endswith("\n")]

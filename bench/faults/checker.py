@@ -1,0 +1,91 @@
+"""Judges a campaign by what its clients saw. It imports nothing of Rota's, and reads no table.
+
+An event is a dict with `event`, `url` and `at`:
+  mark, ask   a request that got a 2xx at `at`. It was first sent at `sent_at`, and `is_open` says
+              that an earlier try went unanswered, and so may take effect at any later time.
+  crawl       an answer with a `version`, and from the cache also the `token` of its render
+  granted     a lease, until `expires_at`
+  posting, accepted    a result was first sent, and got its 2xx
+  calm        the faults and the requests are over
+  final       the page that each URL had from the cache once all had settled, if any
+  last marks  every URL is marked once more
+  alive       the URL answered that with a new page
+"""
+
+from collections import defaultdict
+from itertools import pairwise
+
+GRACE_S = 1
+# Grants are dated to the millisecond.
+ROUNDING_S = 0.002
+
+
+def violations(events, urls, turning):
+    """`turning` has the URLs with a cadence of seconds. The others render only on request."""
+    of_url = defaultdict(lambda: defaultdict(list))
+    for event in sorted(events, key=lambda event: event["at"]):
+        # The last marks only show which URLs are alive. They must not make up for a lost request.
+        if not of_url[None]["last marks"] or event["event"] in ("alive", "crawl"):
+            of_url[event["url"]][event["event"]].append(event)
+    calm_at = of_url[None]["calm"][0]["at"]
+    found = []
+    for url in urls:
+        seen = of_url[url]
+        checks = [_old_pages, _double_leases, _lost_requests, _dropped_out]
+        found += [f"{url}: {problem}" for check in checks for problem in check(seen)]
+        problems = _stopped_turning(seen, calm_at) if url in turning else _lost_results(seen)
+        found += [f"{url}: {problem}" for problem in problems]
+    return found
+
+
+def _old_pages(seen):
+    for crawl in seen["crawl"]:
+        known = [mark["version"] for mark in seen["mark"] if mark["at"] + GRACE_S < crawl["at"]]
+        if crawl["version"] < max(known, default=0):
+            yield f"old page: version {crawl['version']} at {crawl['at']}, after {max(known)}"
+
+
+def _double_leases(seen):
+    posted_at = {one["token"]: one["at"] for one in seen["posting"]}
+    for first, second in pairwise(seen["granted"]):
+        ended_at = min(first["expires_at"], posted_at.get(first["token"], float("inf")))
+        if second["at"] + ROUNDING_S < ended_at:
+            yield f"two live leases: at {first['at']} and {second['at']}"
+
+
+def _lost_requests(seen):
+    """The last page must be from a render that began after every request."""
+    granted_at = {grant["token"]: grant["at"] for grant in seen["granted"]}
+    began_at = granted_at.get(seen["final"][-1]["token"], 0) if seen["final"] else 0
+    for request in (*seen["mark"], *seen["ask"]):
+        if began_at + ROUNDING_S < request["sent_at"]:
+            yield f"lost {request['event']}: sent at {request['sent_at']}"
+
+
+def _lost_results(seen):
+    """A result in time is served at the end, or a request called for the render after it."""
+    accepted_at = {one["token"]: one["at"] for one in seen["accepted"]}
+    requests = (*seen["mark"], *seen["ask"])
+    for grant, following in pairwise([*seen["granted"], None]):
+        if accepted_at.get(grant["token"], float("inf")) > grant["expires_at"]:
+            continue
+        if following is None:
+            is_explained = any(final["token"] == grant["token"] for final in seen["final"])
+        else:
+            is_explained = any(
+                one["sent_at"] <= following["at"] + ROUNDING_S
+                and (one["is_open"] or one["at"] >= grant["at"])
+                for one in requests
+            )
+        if not is_explained:
+            yield f"lost result: granted at {grant['at']}"
+
+
+def _stopped_turning(seen, calm_at):
+    if sum(grant["at"] > calm_at for grant in seen["granted"]) < 2:
+        yield "dropped out: its timer no longer fires"
+
+
+def _dropped_out(seen):
+    if not seen["alive"]:
+        yield "dropped out: a last mark brought no new page"

@@ -1,0 +1,110 @@
+"""The shop, its operator and its crawlers: what flows during a campaign, and the log of it."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import aiohttp
+
+from tests.support.sitemaps import urlset
+
+FIRST_PAGES = 40
+TURNING_PAGES = 4
+PATIENCE_S = 3
+TROUBLE = (aiohttp.ClientError, TimeoutError)
+
+
+class Traffic:
+    def __init__(self, installation, random):
+        self.events = []
+        self.versions = {}
+        self._installation, self._random = installation, random
+        self._listed = [self._new_page() for _ in range(FIRST_PAGES)]
+        self.turning = [self._new_page() for _ in range(TURNING_PAGES)]
+        self._is_calm = False
+
+    async def begin(self):
+        await self._until_taken("targets", {"urls": self.turning, "render_interval": "3s"})
+        await self.walk()
+
+    async def flow(self):
+        """Ends, with every request answered, once `calm` is called."""
+
+        async def repeat(step, gap_s):
+            while not self._is_calm:
+                await step()
+                await asyncio.sleep(self._random.uniform(0, 2 * gap_s))
+
+        steps = [(self._mark_one, 0.4), (self._ask_one, 0.5), (self._grow, 4)]
+        await asyncio.gather(*(repeat(*step) for step in (*steps, *[(self._crawl_one, 0.03)] * 3)))
+
+    def calm(self):
+        self._is_calm = True
+
+    def note(self, event, url, **facts):
+        self.events.append({"event": event, "url": url, "at": time.time(), **facts})
+
+    async def walk(self):
+        self._write("map", urlset(self._listed))
+        return await self._until_taken("sitemaps", {"url": self._url("map")})
+
+    async def mark(self, url):
+        self.versions[url] = version = self.versions[url] + 1
+        self._write(url.rpartition("/")[2], str(version))
+        self.note("mark", url, version=version, **await self._until_taken("changed", {"url": url}))
+
+    async def crawl(self, url):
+        """What the answer showed, if there was one."""
+        sent_at = time.time()
+        with suppress(*TROUBLE):
+            async with asyncio.timeout(PATIENCE_S):
+                answer = await self._random.choice(self._installation.apis).crawl(url)
+            if answer.status == 200:
+                version, _, token = answer.text.partition(" ")
+                self.note("crawl", url, at=sent_at, version=int(version), token=token)
+                return self.events[-1]
+        return None
+
+    def _new_page(self):
+        name = f"p{len(self.versions)}"
+        self._write(name, "1")
+        self.versions[self._url(name)] = 1
+        return self._url(name)
+
+    def _url(self, name):
+        return f"http://{self._installation.host}/{name}"
+
+    def _write(self, name, text):
+        draft = self._installation.pages / f"{name}.draft"
+        draft.write_text(text)
+        draft.replace(self._installation.pages / name)
+
+    def _known_url(self):
+        """Not one of the later pages, which may not be a target yet."""
+        return self._random.choice(list(self.versions)[: FIRST_PAGES + TURNING_PAGES])
+
+    async def _mark_one(self):
+        await self.mark(self._known_url())
+
+    async def _ask_one(self):
+        url = self._known_url()
+        self.note("ask", url, **await self._until_taken("revalidate", {"url": url}))
+
+    async def _crawl_one(self):
+        await self.crawl(self._known_url())
+
+    async def _grow(self):
+        self._listed.append(self._new_page())
+        await self.walk()
+
+    async def _until_taken(self, route, body):
+        sent_at, is_open = time.time(), False
+        while True:
+            with suppress(*TROUBLE):
+                async with asyncio.timeout(PATIENCE_S):
+                    answer = await self._random.choice(self._installation.apis).admin(route, body)
+                if answer.status in (200, 202):
+                    return {"sent_at": sent_at, "is_open": is_open}
+                assert answer.status == 503, (route, answer.status, answer.body)
+            is_open = True
+            await asyncio.sleep(0.2)
