@@ -3,7 +3,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format setup
+BENCHMARKS := claims cycles render soak serve simulate walk sweep repricing console cadence faults \
+	install scale
+
+.PHONY: demo test bench lint format setup
 
 demo: setup
 	$(BIN)/rota demo $(ARGS)
@@ -11,6 +14,10 @@ demo: setup
 test: setup lint
 	@sh scripts/system-packages driver $(BIN)/python
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
+
+# About three hours on two cores. Nothing else should run meanwhile.
+bench: setup
+	@set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m bench.$$name; done
 
 lint: .venv/.synced
 	$(BIN)/ruff check
