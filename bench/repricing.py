@@ -137,9 +137,10 @@ async def main(count):
                 assert verdict["is_invalidated"]
                 (seen_at, dated), asked = await trip, campaign.old_prices_asked_at
                 late = [at for at in asked if at > seen_at]
+                last_s = max(asked, default=dated) - dated
                 print(
                     f"  old prices served: {len(asked)}, of which {len(late)} once the trip showed "
-                    f"in the admin API; the last {max(asked, default=dated) - dated:+.3f} s from its timestamp"
+                    f"in the admin API; the last {last_s:+.3f} s from its timestamp"
                 )
                 assert not late
 
