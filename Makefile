@@ -13,7 +13,7 @@ demo: setup
 
 test: setup lint
 	@sh scripts/system-packages driver $(BIN)/python
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=worksteal $(ARGS)
 
 # About three hours on two cores. Nothing else should run meanwhile.
 bench: setup

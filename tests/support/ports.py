@@ -4,9 +4,9 @@ import os
 from rota.process.ports import free_port
 
 # Below the ephemeral range, where an outgoing connection could take a port before its server does.
-# Each of the two test processes has its own half.
-_is_second = os.environ.get("PYTEST_XDIST_WORKER") == "gw1"
-_candidates = itertools.count(12_000 + _is_second * 10_000 + os.getpid() % 8 * 1000)
+# Each test process has its own 7,000.
+_process = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_candidates = itertools.count(11_000 + _process * 7000 + os.getpid() % 5 * 1000)
 
 
 def new_port():
