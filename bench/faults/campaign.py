@@ -59,7 +59,10 @@ async def _settle(installation, traffic):
                 traffic.note("final", url, token=seen["token"])
         events = traffic.events + _fleet_events(installation)
         found = violations(events, traffic.versions, traffic.turning)
-        return not any("lost ask" in one or "lost mark" in one or "timer" in one for one in found)
+        served = {event["url"] for event in events if event["event"] == "final"}
+        return served == set(traffic.versions) and not any(
+            "lost " in one or "timer" in one for one in found
+        )
 
     with suppress(TimeoutError):
         # A walk that was running when the last page was listed has not seen it.
