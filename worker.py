@@ -72,7 +72,7 @@ async def run_worker(settings: Settings) -> None:
                 operations.begin_sweep,
                 operations.begin_canary,
             ],
-            # The sandbox adds a quarter to the CPU per render. The tests always run inside it.
+            # The sandbox adds a quarter to the CPU per render. The replay tests run inside it.
             workflow_runner=(
                 SandboxedWorkflowRunner()
                 if settings.temporal.sandbox

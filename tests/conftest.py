@@ -1,6 +1,8 @@
+import gc
 from contextlib import AsyncExitStack
 
 import pytest
+import structlog
 from hypothesis import settings as hypothesis_settings
 
 from rota.store.metrics import flusher
@@ -12,6 +14,18 @@ from tests.support.site import Site
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
+
+# The default traceback takes seconds to draw, on the event loop that the roles share.
+_plain = structlog.dev.ConsoleRenderer(
+    colors=False, exception_formatter=structlog.dev.plain_traceback
+)
+structlog.configure(processors=[*structlog.get_config()["processors"][:-1], _plain])
+
+
+def pytest_collection_finish():
+    """Otherwise the collector keeps walking every module and test, which never go away."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 @pytest.fixture(scope="session")

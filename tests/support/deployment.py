@@ -33,7 +33,7 @@ def deployment_settings(database_url, temporal_address, domains, **sections):
         "database": {"url": database_url},
         # A test that only looks at a URL must not put it into rotation.
         "serve": {"discovery_bots": []},
-        "temporal": {"address": temporal_address, "task_queue": uuid.uuid4().hex, "sandbox": True},
+        "temporal": {"address": temporal_address, "task_queue": uuid.uuid4().hex},
         # Upkeep would hide a lost wake-up, so it runs only in a test that sets an interval.
         "upkeep": {"interval": MAX_DURATION},
         "sitemap": {"refresh_interval": MAX_DURATION},
