@@ -106,7 +106,6 @@ async def main(count):
             temporal.address,
             [site.host],
             routes=ROUTES,
-            temporal={"sandbox": False},
             change_probe={"rules": [product_rule(site.url(""))], "rate_per_second": 200},
             invalidation={
                 "verification": True,

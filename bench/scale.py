@@ -62,7 +62,6 @@ async def main(largest, cycles):
             await postgres.new_database(),
             temporal.address,
             [HOST],
-            temporal={"sandbox": False},
             rotation={"default_interval": "400d"},
             upkeep={"interval": "1m"},
         )

@@ -51,9 +51,8 @@ async def main(renders):
         temporal = await running.enter_async_context(scratch_temporal())
         database_url = await postgres.new_database()
         settings = deployment_settings(database_url, temporal.address, [site.host])
-        unsandboxed = settings.temporal.model_copy(update={"sandbox": False})
         rota, shell = (
-            Deployment(settings.model_copy(update={"temporal": unsandboxed})),
+            Deployment(settings),
             Shell(Path.cwd()),
         )
         running.push_async_callback(rota.close)

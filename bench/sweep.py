@@ -84,7 +84,6 @@ async def main(largest, port):
             await postgres.new_database(),
             temporal.address,
             [host],
-            temporal={"sandbox": False},
             change_probe=probe,
         )
         rota, peaks, stored = Deployment(settings), [], 0

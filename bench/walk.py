@@ -96,7 +96,6 @@ async def measure(postgres, count, *, in_full):
             await postgres.new_database(),
             temporal.address,
             [site.host],
-            temporal={"sandbox": False},
         )
         rota = Deployment(settings)
         maps = Maps(site, rota)

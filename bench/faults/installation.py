@@ -19,7 +19,6 @@ SECTIONS = {
     "rotation": {"default_interval": "400d", "lease_time": "4s", "fast_retries": 1000},
     "sitemap": {"new_window": "1s"},
     "upkeep": {"interval": "2s", "repair_after": "10s"},
-    "temporal": {"sandbox": False},
 }
 
 

@@ -48,9 +48,7 @@ class Site:
 
 
 async def test_a_busy_changing_page_gets_the_quiet_ones_renders(start_rota, site, shell):
-    rota = await start_rota(
-        rotation=ROTATION, upkeep={"interval": "1s"}, temporal={"sandbox": False}
-    )
+    rota = await start_rota(rotation=ROTATION, upkeep={"interval": "1s"})
     busy, *quiet = urls = [site.url(f"/{name}") for name in range(URLS)]
     shop = Site(rota, urls)
     await rota.add(*urls, due="spread")

@@ -79,9 +79,7 @@ def warnings(logs):
 
 async def test_a_healthy_rotation_is_listed_by_route_with_no_upsert(start_rota, site, monkeypatch):
     monkeypatch.setattr(rotation, "EVENTS_PER_RUN", 6)
-    rota = await start_rota(
-        routes=ROUTES, rotation={"default_interval": "1s"}, temporal={"sandbox": False}
-    )
+    rota = await start_rota(routes=ROUTES, rotation={"default_interval": "1s"})
     await rota.add(url := site.url("/shop/a"))
     for version in range(2):
         await rota.render_next(f"v{version}")
