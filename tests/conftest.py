@@ -1,4 +1,3 @@
-import gc
 from contextlib import AsyncExitStack
 
 import pytest
@@ -20,12 +19,6 @@ _plain = structlog.dev.ConsoleRenderer(
     colors=False, exception_formatter=structlog.dev.plain_traceback
 )
 structlog.configure(processors=[*structlog.get_config()["processors"][:-1], _plain])
-
-
-def pytest_collection_finish():
-    """Otherwise the collector keeps walking every module and test, which never go away."""
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
 
 
 @pytest.fixture(scope="session")
