@@ -1,5 +1,6 @@
 """A bridge's retained status message on an MQTT broker."""
 
+import asyncio
 import json
 import ssl
 import time
@@ -51,6 +52,13 @@ def broker_client(broker: Broker) -> aiomqtt.Client:
     )
 
 
+def _stop_if_cancelled() -> None:
+    """On Python 3.11, aiomqtt swallows a cancellation that comes with the broker's answer."""
+    task = asyncio.current_task()
+    if task and task.cancelling():
+        raise asyncio.CancelledError
+
+
 class StatusTopic:
     """Workers ignore a message dated before the last, so each is dated after all those seen here.
 
@@ -66,6 +74,7 @@ class StatusTopic:
         await client.subscribe(self._name)
         # The retained message follows the first acknowledgement, so it precedes a second one.
         await client.subscribe(self._name)
+        _stop_if_cancelled()
         while len(client.messages):
             self._note(await anext(client.messages))
 
@@ -78,6 +87,7 @@ class StatusTopic:
         self._latest_ms = max(self._latest_ms + 1, time.time_ns() // 1_000_000)
         message = {"hostname": self._hostname, "status": status, "updatedTime": self._latest_ms}
         await client.publish(self._name, json.dumps(message), qos=AT_LEAST_ONCE, retain=True)
+        _stop_if_cancelled()
 
     def _note(self, message: aiomqtt.Message) -> None:
         with suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):

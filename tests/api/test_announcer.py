@@ -1,11 +1,16 @@
+import asyncio
 import json
 import time
 from contextlib import AsyncExitStack
+from functools import partial
 from itertools import pairwise
 
 import pytest
 from structlog.testing import capture_logs
 
+from api.bridge.broker import StatusTopic, broker_client
+from rota.domain.pausing import QueueStatus
+from rota.domain.settings.deployment import Broker
 from tests.support.client import FLEET_PASSWORD
 from tests.support.mosquitto import Mosquitto
 from tests.support.ports import new_port
@@ -144,3 +149,24 @@ async def test_a_refusal_is_logged_without_the_password(url, cause, start_bridge
         await until(lambda: any(cause in line.get("cause", "") for line in logs), 10)
     assert "wrong-secret" not in str(logs)
     assert await rota.claim() == []
+
+
+@pytest.mark.parametrize(
+    "step", [StatusTopic.catch_up, partial(StatusTopic.publish, status=QueueStatus.EMPTY)]
+)
+async def test_a_stop_is_never_lost_to_an_acknowledgement(step, broker):
+    topic = StatusTopic("stopping")
+
+    async def repeat(client):
+        while not asyncio.current_task().cancelling():
+            await step(topic, client)
+
+    async with broker_client(Broker.at(broker.url)) as client:
+        # Each try stops the task one turn later, so some stop it just as the broker answers.
+        for turns in [*range(40)] * 10:
+            task = asyncio.create_task(repeat(client))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.wait([task])
+            assert task.cancelled()
