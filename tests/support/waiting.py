@@ -2,11 +2,14 @@ import asyncio
 import inspect
 
 LIMIT_S = 60
-POLL_S = 0.02
+FIRST_POLL_S = 0.02
+# A long wait asks less often, since asking takes the cores from what is awaited.
+SLOWEST_POLL_S = 0.15
 
 
 async def until(check, limit_s=LIMIT_S):
     """Wait until `check` gives something true, and return that. The limit only ends a failure."""
+    gap_s = FIRST_POLL_S
     async with asyncio.timeout(limit_s):
         while True:
             found = check()
@@ -14,4 +17,5 @@ async def until(check, limit_s=LIMIT_S):
                 found = await found
             if found:
                 return found
-            await asyncio.sleep(POLL_S)
+            await asyncio.sleep(gap_s)
+            gap_s = min(1.15 * gap_s, SLOWEST_POLL_S)
