@@ -15,9 +15,12 @@ test: setup lint
 	@sh scripts/system-packages driver $(BIN)/python
 	$(BIN)/pytest --numprocesses=3 --dist=worksteal $(ARGS)
 
-# About three hours on two cores. Nothing else should run meanwhile.
+# About three hours on two cores, with nothing else running. BENCHMARKS="walk sweep" picks some.
 bench: setup
-	@set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m bench.$$name; done
+	@sh scripts/system-packages wrk $(BIN)/python
+	@failed=; for name in $(BENCHMARKS); do \
+		echo "== $$name"; $(BIN)/python -m bench.$$name || failed="$$failed $$name"; \
+	done; [ -z "$$failed" ] || { echo "error: these did not finish:$$failed" >&2; exit 1; }
 
 lint: .venv/.synced
 	$(BIN)/ruff check

@@ -74,7 +74,7 @@ async def running_rota(chromium, site, slots):
 async def running_peer(chromium, site, _slots):
     """It has no slots: it opens a tab for every request."""
     packages, port = await npm_packages(PEER), new_port()
-    command = (packages.node, PEER / "server.js", chromium, port, new_port())
+    command = (packages.node, PEER / "server.js", "render", chromium, port, new_port())
     async with _running("prerender", command, packages.variables, port, site) as contender:
         yield contender
 

@@ -18,7 +18,7 @@ from tests.support.commands import ROTA
 from tests.support.npm import npm_packages
 from tests.support.ports import new_port
 
-PEER = Path(__file__).with_name("serve_peer")
+PEER = Path(__file__).with_name("peer")
 PAGE_PATH = "/page/"
 # 30 KB once compressed. Real HTML of that size is longer, and would cost the peer more to compress.
 TEXT = random.Random(1).randbytes(26_000).hex(" ", 500)
@@ -61,7 +61,8 @@ async def nginx_from_disk():
 @asynccontextmanager
 async def peer_with_memory_cache(site):
     packages, port = await npm_packages(PEER), new_port()
-    command = [packages.node, PEER / "server.js", find_chromium(None), str(port), str(new_port())]
+    arguments = ("serve", find_chromium(None), str(port), str(new_port()))
+    command = [packages.node, PEER / "server.js", *arguments]
     # By default it logs two lines a request, and forgets a page after a minute.
     variables = packages.variables | {"DISABLE_LOGGING": "1", "CACHE_TTL": "86400"}
     async with listening(Program("prerender", command, os.environ | variables), port):

@@ -1,7 +1,7 @@
-// npm `prerender` with its default timings, and the plugins that its own server.js turns on.
+// npm `prerender` with its default timings, set up to `render` or to `serve`.
 const prerender = require("prerender");
 
-const [chromeLocation, port, browserDebuggingPort] = process.argv.slice(2);
+const [job, chromeLocation, port, browserDebuggingPort] = process.argv.slice(2);
 const server = prerender({
   chromeLocation,
   host: "127.0.0.1",
@@ -17,9 +17,15 @@ const server = prerender({
     "--no-first-run",
   ],
 });
-server.use(prerender.sendPrerenderHeader());
-server.use(prerender.browserForceRestart());
-server.use(prerender.addMetaTags());
-server.use(prerender.removeScriptTags());
-server.use(prerender.httpHeaders());
+if (job === "serve") {
+  // No other plugin, so that a hit does the least work.
+  server.use(require("prerender-memory-cache"));
+} else {
+  // The plugins that its own server.js turns on.
+  server.use(prerender.sendPrerenderHeader());
+  server.use(prerender.browserForceRestart());
+  server.use(prerender.addMetaTags());
+  server.use(prerender.removeScriptTags());
+  server.use(prerender.httpHeaders());
+}
 server.start();
