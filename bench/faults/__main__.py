@@ -9,23 +9,29 @@ from tempfile import mkdtemp
 
 from bench.faults.campaign import run_campaign
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
-parser.add_argument("--faults", type=int, default=20)
-parser.add_argument("--plant", action="store_true", help="break eviction; the checker must object")
-arguments = parser.parse_args()
+PLANTED_FAULTS = 6
 
-is_wrong = False
-for seed in arguments.seeds:
+
+def passes(seed, fault_count, *, is_planted=False):
     folder = Path(mkdtemp(prefix="rota-faults-"))
-    found, counts = asyncio.run(
-        run_campaign(folder, seed, arguments.faults, is_planted=arguments.plant)
-    )
-    print(f"seed {seed}: {len(found)} violations after {arguments.faults} faults; {dict(counts)}")
-    print(*found[:10], sep="\n", end="\n" if found else "", flush=True)
-    if bool(found) == arguments.plant:
+    found, counts = asyncio.run(run_campaign(folder, seed, fault_count, is_planted=is_planted))
+    name = "with eviction broken" if is_planted else f"seed {seed}"
+    print(f"{name}: {len(found)} violations after {fault_count} faults; {counts}")
+    print(*found[:5], sep="\n", end="\n" if found else "", flush=True)
+    if has_passed := any("old page" in one for one in found) if is_planted else not found:
         shutil.rmtree(folder)
     else:
-        is_wrong = True
-        print(f"its logs are in {folder}")
-sys.exit(is_wrong)
+        print(f"that is wrong; its logs are in {folder}")
+    return has_passed
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--seeds", type=int, nargs="*", default=[1, 2, 3, 4, 5])
+parser.add_argument("--faults", type=int, default=20)
+parser.add_argument("--no-plant", action="store_true", help="skip the run with a planted bug")
+arguments = parser.parse_args()
+
+outcomes = [passes(seed, arguments.faults) for seed in arguments.seeds]
+if not arguments.no_plant:
+    outcomes.append(passes(1, PLANTED_FAULTS, is_planted=True))
+sys.exit(not all(outcomes))

@@ -4,12 +4,17 @@ import asyncio
 import json
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice, repeat
 from random import Random
 
-from bench.faults.checker import violations
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.service import RPCError
+
+from bench.faults.checker import hazards, violations
 from bench.faults.installation import Installation
 from bench.faults.traffic import Traffic
+from rota.domain.errors import OutageError
 from rota.process.lifecycle import in_background
 from tests.support.waiting import until
 
@@ -19,34 +24,34 @@ SETTLE_LIMIT_S = 90
 PLANTED = "DROP TRIGGER evicts ON changes"
 
 
-async def run_campaign(folder, seed, fault_count, *, is_planted=False):
-    """Returns the violations, and the counts of what happened."""
+async def run_campaign(folder, seed, fault_count, *, only=None, is_planted=False):
+    """Returns the violations, and the counts of what happened. `only` names the faults to use."""
     random = Random(seed)
-    async with (
-        Installation(folder).running() as installation,
-        in_background(installation.supervise()),
-    ):
-        traffic = Traffic(installation, Random(random.random()))
+    installation = Installation(folder, seed)
+    traffic = Traffic(installation, Random(random.random()))
+    async with installation.running(), in_background(installation.supervise(traffic.note)):
         await traffic.begin()
         await _until_current(traffic, "crawl")
         if is_planted:
             await installation.rota.sql(PLANTED)
-        kinds = installation.faults()
+        faults = installation.faults()
+        kinds = only or list(faults)
         rounds = (random.sample(kinds, len(kinds)) for _ in repeat(None))
-        faults = list(islice(chain.from_iterable(rounds), fault_count))
         async with asyncio.TaskGroup() as flowing:
             flowing.create_task(traffic.flow())
             async with asyncio.TaskGroup() as befalling:
-                for name, fault in faults:
+                for name in islice(chain.from_iterable(rounds), fault_count):
                     await asyncio.sleep(random.uniform(1, 4))
                     traffic.note(name, None)
-                    befalling.create_task(fault(Random(random.random())))
+                    befalling.create_task(faults[name](Random(random.random())))
             traffic.calm()
         traffic.note("calm", None)
         await _settle(installation, traffic)
         events = traffic.events + _fleet_events(installation)
     (folder / "events.json").write_text(json.dumps(events))
-    counts = Counter(event["event"] for event in events if event["url"])
+    (calm_at,) = (event["at"] for event in events if event["event"] == "calm")
+    stormy = [event for event in events if event["url"] and event["at"] < calm_at]
+    counts = {**Counter(event["event"] for event in stormy), **hazards(stormy)}
     return violations(events, traffic.versions, traffic.turning), counts
 
 
@@ -64,16 +69,32 @@ async def _settle(installation, traffic):
             "lost " in one or "timer" in one for one in found
         )
 
+    await installation.until_ready()
+    # Before the walks and the last marks, which would start a lost rotation again.
+    await _until_running(installation, traffic, traffic.first_urls)
     with suppress(TimeoutError):
         # A walk that was running when the last page was listed has not seen it.
         for _ in range(2):
             await traffic.walk()
             await until(lambda: _is_walked(installation), SETTLE_LIMIT_S)
         await until(has_caught_up, SETTLE_LIMIT_S)
+    await _until_running(installation, traffic, set(traffic.versions) - set(traffic.first_urls))
     traffic.note("last marks", None)
     for url in traffic.versions:
         await traffic.mark(url)
     await _until_current(traffic, "alive")
+
+
+async def _until_running(installation, traffic, urls):
+    async def is_running(url):
+        with suppress(OutageError, RPCError):
+            described = await (await installation.rota.workflow(url)).describe()
+            return described.status is WorkflowExecutionStatus.RUNNING
+
+    with suppress(TimeoutError):
+        for url in urls:
+            await until(partial(is_running, url), SETTLE_LIMIT_S)
+            traffic.note("running", url)
 
 
 async def _is_walked(installation):

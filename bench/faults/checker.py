@@ -1,12 +1,14 @@
 """Judges a campaign by what its clients saw. It imports nothing of Rota's, and reads no table.
 
 An event is a dict with `event`, `url` and `at`:
-  mark, ask   a request that got a 2xx at `at`. It was first sent at `sent_at`, and `is_open` says
-              that an earlier try went unanswered, and so may take effect at any later time.
+  mark, ask   a request that got a 2xx at `at`. It was first sent at `sent_at`. Each of its
+              `failed_tries` may yet take effect, once, at any later time.
   crawl       an answer with a `version`, and from the cache also the `token` of its render
   granted     a lease, until `expires_at`
   posting, accepted    a result was first sent, and got its 2xx
   calm        the faults and the requests are over
+  exit        a process of some `kind` ended by itself
+  running     after the calm, Temporal listed the URL's workflow as running
   final       the page that each URL had from the cache once all had settled, if any
   last marks  every URL is marked once more
   alive       the URL answered that with a new page
@@ -28,7 +30,12 @@ def violations(events, urls, turning):
         if not of_url[None]["last marks"] or event["event"] in ("alive", "crawl"):
             of_url[event["url"]][event["event"]].append(event)
     calm_at = of_url[None]["calm"][0]["at"]
-    found = []
+    # A worker that starts during an outage exits, for its service manager to try again.
+    found = [
+        f"{one['kind']}: crash: at {one['at']}"
+        for one in of_url[None]["exit"]
+        if one["kind"] != "worker"
+    ]
     for url in urls:
         seen = of_url[url]
         checks = [_old_pages, _double_leases, _lost_requests, _dropped_out]
@@ -63,21 +70,25 @@ def _lost_requests(seen):
 
 
 def _lost_results(seen):
-    """A result in time is served at the end, or a request called for the render after it."""
+    """A result in time is served at the end, or a request called for the render after it.
+
+    A late one proves nothing: a claim whose answer was lost may have taken the job from it.
+    """
     accepted_at = {one["token"]: one["at"] for one in seen["accepted"]}
-    requests = (*seen["mark"], *seen["ask"])
+    requests, tries_spent = (*seen["mark"], *seen["ask"]), 0
     for grant, following in pairwise([*seen["granted"], None]):
         if accepted_at.get(grant["token"], float("inf")) > grant["expires_at"]:
             continue
         if following is None:
-            is_explained = any(final["token"] == grant["token"] for final in seen["final"])
+            if not any(final["token"] == grant["token"] for final in seen["final"]):
+                yield f"lost result: granted at {grant['at']}"
+            continue
+        earlier = [one for one in requests if one["sent_at"] <= following["at"] + ROUNDING_S]
+        if any(one["at"] >= grant["at"] for one in earlier):
+            continue
+        if tries_spent < sum(one["failed_tries"] for one in earlier):
+            tries_spent += 1
         else:
-            is_explained = any(
-                one["sent_at"] <= following["at"] + ROUNDING_S
-                and (one["is_open"] or one["at"] >= grant["at"])
-                for one in requests
-            )
-        if not is_explained:
             yield f"lost result: granted at {grant['at']}"
 
 
@@ -87,5 +98,22 @@ def _stopped_turning(seen, calm_at):
 
 
 def _dropped_out(seen):
+    if not seen["running"]:
+        yield "dropped out: it has no workflow"
     if not seen["alive"]:
         yield "dropped out: a last mark brought no new page"
+
+
+def hazards(events):
+    """How often the races came about that the checks are for. Without them, a pass says little."""
+    posted_at = {one["token"]: one["at"] for one in events if one["event"] == "posting"}
+    marks = [one for one in events if one["event"] == "mark"]
+    renders = [one for one in events if one["event"] == "granted" and one["token"] in posted_at]
+    return {
+        "marks during a render": sum(
+            mark["url"] == grant["url"] and grant["at"] < mark["at"] < posted_at[grant["token"]]
+            for mark in marks
+            for grant in renders
+        ),
+        "late results": sum(posted_at[one["token"]] > one["expires_at"] for one in renders),
+    }

@@ -42,12 +42,12 @@ class Process:
 
 
 class Installation:
-    def __init__(self, folder):
+    def __init__(self, folder, seed):
         self.pages = folder / "site"
         self.pages.mkdir()
         self.host = f"127.0.0.1:{new_port()}"
         self.logs = [folder / f"fleet-{number}.jsonl" for number in range(3)]
-        self._folder = folder
+        self._folder, self._seed = folder, seed
         self._busy = set()
 
     @asynccontextmanager
@@ -82,41 +82,50 @@ class Installation:
                 role("api", **variables | dict(zip(names, pair, strict=True))) for pair in ports
             ],
             "worker": [role("worker", **variables) for _ in range(2)],
-            "fleet": [python("bench.faults.fleet", one, *dict(ports)) for one in self.logs],
+            "fleet": [
+                python("bench.faults.fleet", one, f"{self._seed} {one.name}", *dict(ports))
+                for one in self.logs
+            ],
         }
         self.apis = [RotaClient(*pair) for pair in ports]
         for api in self.apis:
             running.push_async_callback(api.session.close)
-        for process in self._own():
+        for _, process in self._own():
             await process.start()
         self.processes |= {"postgres": [postgres], "temporal": [temporal]}
+        await self.until_ready()
+
+    async def until_ready(self):
         for api in self.apis:
             await until(api.answers)
 
     def faults(self):
-        """Each is a name, and a function of the seeded random source."""
-        return [
-            *(
-                (f"{fault.__name__} {kind}", partial(self._befall, fault, kind))
-                for kind in self.processes
-                for fault in (kill, freeze)
-            ),
-            *(
-                (f"cut {name}", lambda random, link=link: link.cut(random.uniform(0, 2)))
-                for name, link in self.links.items()
-            ),
-        ]
+        """By name, as functions of the seeded random source."""
+        return {
+            f"{fault.__name__} {kind}": partial(self._befall, fault, kind)
+            for kind in self.processes
+            for fault in (kill, freeze)
+        } | {
+            f"cut {name}": lambda random, link=link: link.cut(random.uniform(0, 2))
+            for name, link in self.links.items()
+        }
 
-    async def supervise(self):
-        """As a service manager would: a worker that starts during an outage exits."""
+    async def supervise(self, note):
+        """Starts again what ends by itself, as a service manager would."""
         while True:
             await asyncio.sleep(0.5)
-            for process in self._own():
+            for kind, process in self._own():
                 if process.has_ended and process not in self._busy:
+                    note("exit", None, kind=kind)
                     await process.start()
 
     def _own(self):
-        return [one for kind in self.processes.values() for one in kind if isinstance(one, Process)]
+        return [
+            (kind, process)
+            for kind, processes in self.processes.items()
+            for process in processes
+            if isinstance(process, Process)
+        ]
 
     async def _befall(self, fault, kind, random):
         victim, seconds = random.choice(self.processes[kind]), random.uniform(0.5, 5)

@@ -9,6 +9,9 @@ import aiohttp
 from tests.support.sitemaps import urlset
 
 FIRST_PAGES = 40
+# These take requests at any time, which makes races. The others take one only once the last is
+# seen to be rendered, so that no later request can make up for a lost one.
+BUSY_PAGES = 4
 TURNING_PAGES = 4
 PATIENCE_S = 3
 TROUBLE = (aiohttp.ClientError, TimeoutError)
@@ -21,6 +24,9 @@ class Traffic:
         self._installation, self._random = installation, random
         self._listed = [self._new_page() for _ in range(FIRST_PAGES)]
         self.turning = [self._new_page() for _ in range(TURNING_PAGES)]
+        self.first_urls = list(self.versions)
+        self._busy = [*self._listed[:BUSY_PAGES], *self.turning]
+        self._awaited_since = {}
         self._is_calm = False
 
     async def begin(self):
@@ -60,7 +66,10 @@ class Traffic:
             async with asyncio.timeout(PATIENCE_S):
                 answer = await self._random.choice(self._installation.apis).crawl(url)
             if answer.status == 200:
-                version, _, token = answer.text.partition(" ")
+                # The origin's page is its version. A render adds its token and its grant's time.
+                version, token, granted_at = [*answer.text.split(), "", "0"][:3]
+                if token and float(granted_at) >= self._awaited_since.get(url, 0):
+                    self._awaited_since.pop(url, None)
                 self.note("crawl", url, at=sent_at, version=int(version), token=token)
                 return self.events[-1]
         return None
@@ -79,32 +88,37 @@ class Traffic:
         draft.write_text(text)
         draft.replace(self._installation.pages / name)
 
-    def _known_url(self):
+    def _url_to_request(self):
         """Not one of the later pages, which may not be a target yet."""
-        return self._random.choice(list(self.versions)[: FIRST_PAGES + TURNING_PAGES])
+        idle = [url for url in self.first_urls if url not in (*self._busy, *self._awaited_since)]
+        if not idle or self._random.random() < 0.4:
+            return self._random.choice(self._busy)
+        url = self._random.choice(idle)
+        self._awaited_since[url] = time.time()
+        return url
 
     async def _mark_one(self):
-        await self.mark(self._known_url())
+        await self.mark(self._url_to_request())
 
     async def _ask_one(self):
-        url = self._known_url()
+        url = self._url_to_request()
         self.note("ask", url, **await self._until_taken("revalidate", {"url": url}))
 
     async def _crawl_one(self):
-        await self.crawl(self._known_url())
+        await self.crawl(self._random.choice(self.first_urls))
 
     async def _grow(self):
         self._listed.append(self._new_page())
         await self.walk()
 
     async def _until_taken(self, route, body):
-        sent_at, is_open = time.time(), False
+        sent_at, failed_tries = time.time(), 0
         while True:
             with suppress(*TROUBLE):
                 async with asyncio.timeout(PATIENCE_S):
                     answer = await self._random.choice(self._installation.apis).admin(route, body)
                 if answer.status in (200, 202):
-                    return {"sent_at": sent_at, "is_open": is_open}
+                    return {"sent_at": sent_at, "failed_tries": failed_tries}
                 assert answer.status == 503, (route, answer.status, answer.body)
-            is_open = True
+            failed_tries += 1
             await asyncio.sleep(0.2)

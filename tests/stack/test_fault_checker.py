@@ -9,16 +9,25 @@ def render(token, at):
     return [step | {"token": token} for step in steps]
 
 
-def request(event, at):
-    return {"event": event, "at": at, "sent_at": at - 0.1, "is_open": False, "version": 2}
+def request(event, at, failed_tries=0):
+    tries = {"sent_at": at - 0.1, "failed_tries": failed_tries}
+    return {"event": event, "at": at, "version": 2, **tries}
 
 
 def final(token):
     return {"event": "final", "at": 90, "token": token}
 
 
-ALIVE = {"event": "alive", "at": 99}
-MARKED = [*render("a", 0), request("mark", 10), *render("b", 11), final("b"), ALIVE]
+def problems(events, turning=()):
+    marks = [{"event": "calm", "at": 50}, {"event": "last marks", "at": 95}]
+    log = [*({"url": None, **one} for one in marks), *({"url": "u", **one} for one in events)]
+    return [found.split(": ")[1] for found in violations(log, ["u"], turning)]
+
+
+RUNNING, ALIVE = {"event": "running", "at": 51}, {"event": "alive", "at": 99}
+KEPT = [RUNNING, ALIVE]
+MARKED = [*render("a", 0), request("mark", 10), *render("b", 11), final("b")]
+RETRIED = [*render("a", 0), request("ask", 10, failed_tries=1), *render("b", 11), *render("c", 20)]
 
 
 @pytest.mark.parametrize(
@@ -28,14 +37,26 @@ MARKED = [*render("a", 0), request("mark", 10), *render("b", 11), final("b"), AL
         ([*MARKED, {"event": "crawl", "at": 10.9, "version": 1}], None),
         ([*MARKED, {"event": "crawl", "at": 11.1, "version": 1}], "old page"),
         ([*MARKED, request("ask", 20)], "lost ask"),
-        ([*render("a", 0), request("mark", 10), final("a"), ALIVE], "lost mark"),
-        ([*render("a", 0), *render("b", 11), final("b"), ALIVE], "lost result"),
+        ([*render("a", 0), request("mark", 10), final("a")], "lost mark"),
+        ([*render("a", 0), request("mark", 10), final("a"), *render("b", 96)], "lost mark"),
+        ([*render("a", 0), *render("b", 11), final("b")], "lost result"),
+        ([*RETRIED, final("c")], None),
+        ([*RETRIED, *render("d", 30), final("d")], "lost result"),
         ([*MARKED, render("c", 10.5)[0]], "two live leases"),
-        (MARKED[:-1], "dropped out"),
+        ([*MARKED, {"event": "exit", "url": None, "at": 5, "kind": "worker"}], None),
+        ([*MARKED, {"event": "exit", "url": None, "at": 5, "kind": "api"}], "crash"),
     ],
 )
 def test_the_checker_notices_each_broken_promise(events, problem):
-    log = [{"event": "calm", "url": None, "at": 50}, *({"url": "u", **event} for event in events)]
-    assert [found.split(": ")[1] for found in violations(log, ["u"], [])] == [problem] * bool(
-        problem
-    )
+    assert problems([*events, *KEPT]) == ([problem] if problem else [])
+
+
+@pytest.mark.parametrize("signs_of_life", [[RUNNING], [ALIVE]])
+def test_a_url_needs_both_a_workflow_and_a_last_page(signs_of_life):
+    assert problems([*MARKED, *signs_of_life]) == ["dropped out"]
+
+
+def test_a_url_on_a_short_cadence_must_keep_turning():
+    once = [*render("a", 0), *render("b", 60), *KEPT]
+    assert problems([*once, final("b")], turning=["u"]) == ["dropped out"]
+    assert problems([*once, *render("c", 70), final("c")], turning=["u"]) == []
