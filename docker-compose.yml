@@ -1,6 +1,7 @@
 # Rota in its production shape. Set ROTA_DOMAINS, ROTA_ADMIN_TOKEN, ROTA_FLEET_PASSWORD and
 # POSTGRES_PASSWORD (letters and digits) in a .env file, then run `docker compose up --build`.
 # Each role scales: `docker compose up --scale renderer=4 --scale worker=2`.
+# For a settings file, add `volumes: [./rota.toml:/home/rota/rota.toml:ro]` to `x-rota`.
 #
 # For stock workers, add these to .env. They start Mosquitto and point the api at it:
 #   COMPOSE_PROFILES=mqtt
@@ -9,9 +10,15 @@
 # Every renderer, the one below too, then posts to that origin, so it must lead to the api.
 name: rota
 
+# Docker's default driver never rotates a log.
+x-logs: &logs
+  logging:
+    driver: local
+
+# No `image`: services that build one tag at the same time fail.
 x-rota: &rota
+  <<: *logs
   build: .
-  image: rota
   restart: unless-stopped
   stop_grace_period: 30s
 
@@ -88,6 +95,7 @@ services:
         condition: service_healthy
 
   postgres:
+    <<: *logs
     image: postgres:17
     restart: unless-stopped
     command: [postgres, -c, max_connections=300, -c, shared_buffers=512MB]
@@ -124,6 +132,7 @@ services:
 
   # Temporal has no authentication here, so its port and its UI stay on loopback.
   temporal:
+    <<: *logs
     image: temporalio/server:1.31.0
     restart: unless-stopped
     environment:
@@ -161,6 +170,7 @@ services:
     depends_on: [temporal]
 
   temporal-ui:
+    <<: *logs
     image: temporalio/ui:2.49.1
     restart: unless-stopped
     environment:
@@ -172,6 +182,7 @@ services:
   # A stock worker logs in with its HTTP credentials. Nothing is stored: the api publishes its
   # status again when the broker returns.
   mosquitto:
+    <<: *logs
     image: eclipse-mosquitto:2.0.20
     profiles: [mqtt]
     restart: unless-stopped
