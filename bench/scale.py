@@ -3,6 +3,8 @@
 Each size has a whole stack of its own, and the two are timed in turn. Every rotation is a live
 workflow, asleep on its timer. A cycle is an ask for a random URL, its claim, a result with two
 30 KB bodies, and the stored pages. So nearly every wake-up is cold.
+
+Then a few URLs of the large stack go round on their timers, under crawlers and an impatient upkeep.
 """
 
 import argparse
@@ -10,6 +12,7 @@ import asyncio
 import time
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import cycle
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -19,17 +22,21 @@ import psutil
 from bench.cycles import FLEET_SLOTS, MAX_UNAPPLIED_RESULTS, PAGE, describe
 from bench.harness import cpu_seconds, role_processes, verdict
 from cli.stack.postgres import postgres_url
+from rota.process.lifecycle import in_background
 from rota.store.decisions import DECISIONS_KEPT
 from rota.store.schema import migrate
 from rota.store.tables import metadata
 from tests.support.deployment import Deployment, deployment_settings
 from tests.support.servers import Postgres, Temporal
-from tests.support.waiting import until
 
 HOST = "scale.example"
 URLS_PER_REQUEST = 10_000
+LONG_INTERVAL = "400d"
 ROUNDS = 5
-STEADY_URLS = 24
+STEADY_URLS = 20
+# Enough to fill each URL's log of decisions.
+STEADY_CYCLES = STEADY_URLS * (DECISIONS_KEPT + 10)
+IMPATIENT_UPKEEP = {"upkeep.interval": "5s", "upkeep.repair_after": "10s"}
 
 
 def url_of(number):
@@ -52,32 +59,36 @@ class Stack:
         if first < self.size:
             print(f"{(self.size - first) / (time.monotonic() - began):.0f} starts a second")
 
-    async def cycle(self, numbers):
+    async def render(self, count, on_result=lambda: None):
+        """Plays the fleet for about `count` jobs, and waits until their results are applied."""
+        left = count
+
+        async def slot():
+            nonlocal left
+            while left > 0:
+                claim = await self.rota.fleet("claim", json={"limit": 25, "waitMs": 200})
+                for job in claim.json:
+                    await self.rota.post_variants(job, PAGE, PAGE, leaseToken=job["leaseToken"])
+                    left -= 1
+                    on_result()
+
+        await asyncio.gather(*(slot() for _ in range(FLEET_SLOTS)))
+        await self.rota.outbox_drained()
+
+    async def ask_and_render(self, numbers):
         """One cycle for each of these URLs, with a bounded number under way."""
-        room, done = asyncio.Semaphore(MAX_UNAPPLIED_RESULTS), []
+        room = asyncio.Semaphore(MAX_UNAPPLIED_RESULTS)
 
         async def ask():
             for number in numbers:
                 await room.acquire()
                 await self.rota.admin("revalidate", {"url": url_of(number)})
-            await until(lambda: len(done) >= len(numbers))
 
-        async def slot():
-            while True:
-                claim = await self.rota.fleet("claim", json={"limit": 25, "waitMs": 200})
-                for job in claim.json:
-                    await self.rota.post_variants(job, PAGE, PAGE, leaseToken=job["leaseToken"])
-                    done.append(job["url"])
-                    room.release()
-                if len(done) >= len(numbers):
-                    return
-
-        await asyncio.gather(ask(), *(slot() for _ in range(FLEET_SLOTS)))
-        await self.rota.outbox_drained()
+        await asyncio.gather(ask(), self.render(len(numbers), room.release))
 
     async def time_cycles(self, numbers):
         self.spent.subtract(self._reading())
-        await self.cycle(numbers)
+        await self.ask_and_render(numbers)
         self.spent.update(self._reading(), cycles=len(numbers))
 
     def _reading(self):
@@ -98,14 +109,33 @@ class Stack:
     async def rows(self):
         return Counter({name: await self.rota.count(name) for name in metadata.tables})
 
-    async def growth_when_steady(self):
-        """The rows that a few URLs add by going round, once their logs of decisions are full."""
-        readings = []
-        for _ in range(2):
-            for _ in range(DECISIONS_KEPT // 2):
-                await self.cycle(range(STEADY_URLS))
-            readings.append(await self.rows())
-        return readings[1] - readings[0]
+    async def run_steadily(self):
+        """The tables that grew in the second of two equal spells, and the runs of upkeep."""
+        rota, urls = self.rota, [url_of(number) for number in range(STEADY_URLS)]
+
+        async def crawl():
+            for url in cycle(urls):
+                answer = await rota.crawl(url, {"user-agent": "Googlebot/2.1"})
+                assert answer.cache in ("hit", "swr"), answer
+                await asyncio.sleep(0.02)
+
+        async def upkeep_runs():
+            return (await rota.has_schedule("upkeep")).info.num_actions
+
+        assert (await rota.admin("config", {"set": IMPATIENT_UPKEEP})).status == 200
+        await rota.add(*urls, render_interval="1s")
+        await self.ask_and_render(range(STEADY_URLS))
+        runs_before, readings = await upkeep_runs(), []
+        async with in_background(crawl()):
+            for _ in range(2):
+                await self.render(STEADY_CYCLES)
+                readings.append(await self.rows())
+        runs = await upkeep_runs() - runs_before
+        # As it was, for a later run on a kept folder.
+        await rota.add(*urls, render_interval=LONG_INTERVAL)
+        await self.ask_and_render(range(STEADY_URLS))
+        assert (await rota.admin("config", {"clear": list(IMPATIENT_UPKEEP)})).status == 200
+        return readings[1] - readings[0], runs
 
     async def repairs(self):
         (row,) = await self.rota.sql("SELECT sum(value) FROM metric_totals WHERE name = 'repairs'")
@@ -119,7 +149,7 @@ async def running_stack(folder, size):
             postgres_url(postgres.folder, postgres.port),
             temporal.address,
             [HOST],
-            rotation={"default_interval": "400d"},
+            rotation={"default_interval": LONG_INTERVAL},
             temporal={"task_queue": "scale"},
             upkeep={"interval": "1m"},
         )
@@ -145,14 +175,17 @@ async def main(options):
             for stack in stacks:
                 await stack.time_cycles(random.sample(range(stack.size), options.cycles // ROUNDS))
         small, large = (stack.report() for stack in stacks)
-        growth = await stacks[1].growth_when_steady()
+        growth, upkeep_runs = await stacks[1].run_steadily()
         repairs = sum([await stack.repairs() for stack in stacks])
     rate, worker, api = (after / before for before, after in zip(small, large, strict=True))
     print("cycles:", verdict(rate, at_least=0.8))
     print("the worker's memory:", verdict(worker, at_most=1.2))
     print("the api's memory:", verdict(api, at_most=1.2))
-    print(f"repairs: {repairs}")
-    print(f"rows added by {STEADY_URLS * (DECISIONS_KEPT // 2)} steady cycles: {dict(growth)}")
+    print(f"repairs in all: {repairs}; upkeep ran {upkeep_runs} times in the steady spells")
+    print(f"rows added by {STEADY_CYCLES} steady cycles: {dict(growth)}")
+    # Metrics grow with time, up to the days that are kept, and not with cycles.
+    if repairs or not upkeep_runs or any(not name.startswith("metric_") for name in growth):
+        raise SystemExit("the run was not steady")
 
 
 if __name__ == "__main__":
