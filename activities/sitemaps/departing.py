@@ -30,7 +30,7 @@ from rota.store.sitemaps.hold_backs import hold_back
 from rota.store.sitemaps.records import feeds_among, forget_validators
 from rota.store.sitemaps.scratch import add_errands, deal_turns, take_errands
 from rota.store.states import lock_states, save_states
-from rota.store.tables import sitemaps
+from rota.store.tables.sitemaps import sitemaps
 
 
 async def sift_some_departures(walker: Walker) -> None:

@@ -20,7 +20,7 @@ from rota.domain.sitemaps.records import ErrandKind
 from rota.store.sitemaps.hold_backs import lift_old_hold_backs
 from rota.store.sitemaps.records import delete_drained, forget_validators
 from rota.store.sitemaps.scratch import clear_scratch, next_document, queue_documents
-from rota.store.tables import sitemaps
+from rota.store.tables.sitemaps import sitemaps
 
 # A walk that stops early has already stored what called for these, so the next one inherits them.
 _OWED = (ErrandKind.ASK, ErrandKind.REFRESH, ErrandKind.ARRIVAL)

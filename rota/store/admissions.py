@@ -14,7 +14,7 @@ from rota.store.database import Database
 from rota.store.notifications import Channel, notify
 from rota.store.outbox import BACKGROUND_PRIORITY, IMPORT_PRIORITY
 from rota.store.rows import is_any_of
-from rota.store.tables import targets
+from rota.store.tables.rotation import targets
 
 URLS_PER_TRANSACTION = 1000
 

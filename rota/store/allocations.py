@@ -12,7 +12,8 @@ from rota.domain.records import Job, Target, TargetState, UrlState, Visits
 from rota.store.database import read_clock
 from rota.store.notes import read_note, write_note
 from rota.store.rows import from_row
-from rota.store.tables import jobs, notes, targets, visits
+from rota.store.tables.installation import notes
+from rota.store.tables.rotation import jobs, targets, visits
 from rota.store.visits import RECORDED_SINCE
 
 Forecasts = dict[str, list[Forecast]]

@@ -7,7 +7,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.fleet.envelope import Body
 from rota.store.rows import is_any_of, to_row
-from rota.store.tables import bodies
+from rota.store.tables.rotation import bodies
 
 _INSERT = insert(bodies).returning(bodies.c.id, sort_by_parameter_order=True)
 _READ = select(bodies).where(

@@ -6,7 +6,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from rota.domain.records import Page
 from rota.store.rows import from_row, starts_with
 from rota.store.sitemaps.records import at_or_below
-from rota.store.tables import bodies, pages, sitemaps, targets
+from rota.store.tables.rotation import bodies, pages, targets
+from rota.store.tables.sitemaps import sitemaps
 
 
 async def pages_after(

@@ -15,7 +15,7 @@ from rota.store.jobs import save_jobs
 from rota.store.locks import Lock
 from rota.store.pauses import PAUSE_SCOPES
 from rota.store.rows import from_row, is_any_of
-from rota.store.tables import jobs, outbox
+from rota.store.tables.rotation import jobs, outbox
 
 _unapplied = (
     select(outbox.c.id)

@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.events import EventKind
 from rota.store.rows import from_row, to_row
-from rota.store.tables import decisions
+from rota.store.tables.rotation import decisions
 
 DECISIONS_KEPT = 50
 

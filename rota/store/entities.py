@@ -6,7 +6,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.rotation.adoption import Entity
 from rota.store.rows import from_row, to_row, upsert_rows
-from rota.store.tables import entities
+from rota.store.tables.rotation import entities
 
 _INSERT_IF_NEW = insert(entities).on_conflict_do_nothing()
 _LOCK = select(entities).where(entities.c.prefix == bindparam("prefix")).with_for_update()

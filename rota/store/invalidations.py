@@ -11,7 +11,7 @@ from rota.domain.serving.invalidation import MAX_SCOPES
 from rota.store.database import Database, read_clock
 from rota.store.locks import Lock, take_lock
 from rota.store.rows import from_row, to_row, upsert_rows
-from rota.store.tables import invalidations
+from rota.store.tables.serving import invalidations
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from rota.domain.settings.rotation import RotationSettings
 from rota.store.database import CLOCK, Database, read_clock
 from rota.store.rows import from_row, to_row, upsert_rows
 from rota.store.states import save_states
-from rota.store.tables import jobs
+from rota.store.tables.rotation import jobs
 
 _LOCK_JOB = select(jobs, CLOCK.label("now")).where(jobs.c.id == bindparam("id")).with_for_update()
 

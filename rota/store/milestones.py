@@ -7,7 +7,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.store.database import read_clock
 from rota.store.rows import upsert_rows
-from rota.store.tables import milestones
+from rota.store.tables.installation import milestones
 
 _SUCCESS = "success:"
 

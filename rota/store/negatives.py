@@ -12,7 +12,8 @@ from rota.store.database import CLOCK, Database, read_clock
 from rota.store.invalidations import latest_invalidation
 from rota.store.quotas import take_quota
 from rota.store.rows import delete_a_few, from_row, to_row, upsert_rows
-from rota.store.tables import negatives, targets
+from rota.store.tables.rotation import targets
+from rota.store.tables.serving import negatives
 
 
 @dataclass(frozen=True, slots=True)

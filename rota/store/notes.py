@@ -6,7 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.store.rows import upsert_rows
-from rota.store.tables import notes
+from rota.store.tables.installation import notes
 
 
 async def read_note(connection: AsyncConnection, name: str) -> Any:

@@ -15,7 +15,7 @@ from rota.store.database import CLOCK, Database, meter_of, plan_afresh
 from rota.store.milestones import note_success
 from rota.store.notifications import Channel, notify
 from rota.store.rows import from_row
-from rota.store.tables import operations
+from rota.store.tables.installation import operations
 
 _TASKS = {
     OperationKind.WALK: "sitemap",

@@ -20,7 +20,7 @@ from rota.domain.events import AcceptedResult, Event, EventKind
 from rota.store.database import CLOCK, Database
 from rota.store.notifications import Channel, notify
 from rota.store.rows import from_row, is_any_of
-from rota.store.tables import outbox
+from rota.store.tables.rotation import outbox
 
 # A finished render waits for nothing else, and bulk work waits for everything.
 _RESULT_PRIORITY, _DEFAULT_PRIORITY, BACKGROUND_PRIORITY, IMPORT_PRIORITY = range(4)

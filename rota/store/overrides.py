@@ -14,7 +14,7 @@ from rota.store.database import Database, read_clock
 from rota.store.locks import Lock, take_lock
 from rota.store.notifications import Channel, notify
 from rota.store.rows import upsert_rows
-from rota.store.tables import overrides
+from rota.store.tables.installation import overrides
 
 
 async def read_overrides(connection: AsyncConnection) -> dict[str, Override]:

@@ -14,7 +14,7 @@ from rota.store.database import Database
 from rota.store.decisions import LoggedDecision, log_decisions
 from rota.store.rows import from_row
 from rota.store.states import lock_state, save_states
-from rota.store.tables import outbox
+from rota.store.tables.rotation import outbox
 
 MAX_PARKED_SHOWN = 50
 

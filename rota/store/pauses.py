@@ -10,7 +10,7 @@ from rota.store.database import Database, read_clock
 from rota.store.locks import Lock, take_lock
 from rota.store.notifications import Channel, notify
 from rota.store.rows import upsert_rows
-from rota.store.tables import pauses
+from rota.store.tables.installation import pauses
 
 # Every scope that is set, as one value, so that a claim reads it with no statement of its own.
 PAUSE_SCOPES = select(

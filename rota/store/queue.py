@@ -4,7 +4,7 @@ from sqlalchemy import exc, func, select
 
 from rota.domain.errors import OutageError
 from rota.store.database import Database
-from rota.store.tables import jobs
+from rota.store.tables.rotation import jobs
 
 # Each minimum is the first entry of an index. For EXISTS, PostgreSQL may scan the table in the
 # hope of an early match, and read all of it just when the queue has run empty.

@@ -15,7 +15,8 @@ from rota.store.outbox import add_events
 from rota.store.quotas import take_quota
 from rota.store.rows import delete_a_few, from_row, to_row, upsert_rows
 from rota.store.states import lock_state, save_states
-from rota.store.tables import handbacks, jobs
+from rota.store.tables.rotation import jobs
+from rota.store.tables.serving import handbacks
 
 # With this many asks unanswered, one more one-off would not be rendered in time anyway.
 MAX_OPEN_ASKS = 1000

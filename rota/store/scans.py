@@ -17,7 +17,7 @@ from rota.domain.rotation.leases import MAX_LEASES_PER_GRANT
 from rota.domain.settings import Settings
 from rota.store.database import Database, plan_afresh
 from rota.store.rows import upsert_rows
-from rota.store.tables import upkeep_cursors
+from rota.store.tables.installation import upkeep_cursors
 
 ROWS_PER_PAGE = 1000
 

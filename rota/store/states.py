@@ -10,14 +10,14 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.records import Job, Page, Target, UrlState, Visits
-from rota.store import tables
 from rota.store.allocations import STORED_ALLOCATION, as_allocation
 from rota.store.bodies import delete_bodies
 from rota.store.database import CLOCK
 from rota.store.locks import lock_urls
 from rota.store.notifications import Channel, notify
 from rota.store.rows import delete_rows, from_row, is_any_of, to_row, upsert_rows
-from rota.store.tables import changes, jobs, pages, targets, visits
+from rota.store.tables.base import Url
+from rota.store.tables.rotation import changes, jobs, pages, targets, visits
 from rota.store.visits import RECORDED_SINCE, forget_visits
 
 
@@ -26,11 +26,11 @@ def _queries(*, is_single: bool, locked: bool) -> tuple[Executable, Executable, 
     """One URL has statements of its own, because PostgreSQL plans those for a list every time."""
     wanted: FromClause
     if is_single:
-        url = bindparam("urls", type_=tables.Url)
+        url = bindparam("urls", type_=Url)
         wanted = select(url.label("url")).subquery()
         matches = [targets.c.url == url, jobs.c.url == url]
     else:
-        urls = bindparam("urls", type_=ARRAY(tables.Url))
+        urls = bindparam("urls", type_=ARRAY(Url))
         wanted = func.unnest(urls).table_valued("url").render_derived()
         matches = [is_any_of(targets.c.url, "urls"), is_any_of(jobs.c.url, "urls")]
     of_targets = select(targets).where(matches[0]).order_by(targets.c.url)

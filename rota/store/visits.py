@@ -11,7 +11,8 @@ from rota.domain.rotation.demand import oldest_kept_slice, slice_start
 from rota.domain.settings.rotation import RotationSettings
 from rota.store.database import CLOCK, Database, read_clock
 from rota.store.rows import is_any_of
-from rota.store.tables import milestones, visits
+from rota.store.tables.installation import milestones
+from rota.store.tables.rotation import visits
 
 _FIRST_VISIT = "first_visit"
 

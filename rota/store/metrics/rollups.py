@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.metrics.catalogue import Metric, MetricKind
 from rota.domain.metrics.meter import Sample
-from rota.store.tables import metric_minutes, metric_totals
+from rota.store.tables.metrics import metric_minutes, metric_totals
 
 KEPT_FOR = timedelta(days=7)
 # The values of the labels are stored as one text.

@@ -12,7 +12,7 @@ from rota.domain.metrics.unrouted import Bucket, UnroutedTally
 from rota.store.database import read_clock
 from rota.store.locks import Lock, take_lock
 from rota.store.rows import from_row, upsert_rows
-from rota.store.tables import crawl_breadth, unrouted
+from rota.store.tables.metrics import crawl_breadth, unrouted
 
 BREADTH_KEPT_FOR = timedelta(days=90)
 UNROUTED_KEPT_FOR = timedelta(days=7)

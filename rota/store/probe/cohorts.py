@@ -7,7 +7,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.records import TargetState
 from rota.store.locks import Lock, take_lock
-from rota.store.tables import probe_cohorts, targets
+from rota.store.tables.probe import probe_cohorts
+from rota.store.tables.rotation import targets
 
 _cohorts = probe_cohorts.c
 

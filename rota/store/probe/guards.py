@@ -9,7 +9,7 @@ from rota.domain.probe.guard import Guard
 from rota.domain.settings.probe import GuardSettings
 from rota.store.locks import Lock, take_lock
 from rota.store.rows import from_row, to_row, upsert_rows
-from rota.store.tables import probe_guards
+from rota.store.tables.probe import probe_guards
 
 
 async def read_guards(connection: AsyncConnection) -> dict[str, Guard]:

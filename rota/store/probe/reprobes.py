@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.store.notifications import Channel, notify
 from rota.store.rows import from_row, to_row, upsert_rows
-from rota.store.tables import reprobes
+from rota.store.tables.probe import reprobes
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,8 @@ from rota.domain.probe.records import ProbeState
 from rota.domain.records import Page, TargetState
 from rota.domain.serving.invalidation import HEALING
 from rota.store.rows import from_row, is_any_of, to_row, upsert_rows
-from rota.store.tables import pages, probe_states, targets
+from rota.store.tables.probe import probe_states
+from rota.store.tables.rotation import pages, targets
 
 _READ = select(*(probe_states.c[field.name] for field in fields(ProbeState))).where(
     is_any_of(probe_states.c.url, "urls")

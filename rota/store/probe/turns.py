@@ -8,7 +8,7 @@ from sqlalchemy import select, update
 
 from rota.domain.probe.pacing import Rank
 from rota.store.database import CLOCK, Database
-from rota.store.tables import probe_pace
+from rota.store.tables.probe import probe_pace
 
 POLL = timedelta(milliseconds=50)
 # How long a waiter keeps its place after it is due to ask again.

@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from rota.domain.sitemaps.departures import Group
 from rota.domain.sitemaps.records import ErrandKind
 from rota.store.sitemaps.scratch import errands_of
-from rota.store.tables import walk_errands
+from rota.store.tables.sitemaps import walk_errands
 
 _OF_WALK = "errand.walk_id = :walk_id AND errand.kind = 'departure'"
 _ADD_OWNED = text("""

@@ -11,7 +11,7 @@ from rota.domain.sitemaps.documents import Kind
 from rota.domain.sitemaps.records import Reading, Sitemap, WalkedDocument
 from rota.store.rows import from_row
 from rota.store.sitemaps.records import IS_LIST, at_or_below, read_sitemaps
-from rota.store.tables import sitemaps, walk_documents
+from rota.store.tables.sitemaps import sitemaps, walk_documents
 
 _met = walk_documents.c
 

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from rota.domain.operations import Operation
 from rota.domain.sitemaps.records import HoldReason
 from rota.store.rows import from_row
-from rota.store.tables import hold_backs, sitemaps
+from rota.store.tables.sitemaps import hold_backs, sitemaps
 
 
 @dataclass(frozen=True, slots=True)

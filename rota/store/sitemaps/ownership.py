@@ -7,7 +7,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.records import Target
 from rota.store.rows import from_row, is_any_of, starts_with
-from rota.store.tables import targets
+from rota.store.tables.rotation import targets
 
 _LOCK = (
     select(targets)

@@ -10,7 +10,8 @@ from rota.domain.sitemaps.documents import Kind
 from rota.domain.sitemaps.records import Sitemap
 from rota.store.operations import OvertakenError
 from rota.store.rows import from_row, to_row
-from rota.store.tables import sitemaps, targets
+from rota.store.tables.rotation import targets
+from rota.store.tables.sitemaps import sitemaps
 
 IS_LIST = sitemaps.c.kind.in_([Kind.URLSET, Kind.FEED])
 

@@ -22,7 +22,9 @@ from rota.store.sitemaps.records import (
     save_sitemap,
 )
 from rota.store.sitemaps.scratch import clear_scratch
-from rota.store.tables import hold_backs, operations, sitemaps, targets
+from rota.store.tables.installation import operations
+from rota.store.tables.rotation import targets
+from rota.store.tables.sitemaps import hold_backs, sitemaps
 
 MAX_ROOTS = 1000
 

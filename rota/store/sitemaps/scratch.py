@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.sitemaps.records import Errand, ErrandKind, Reading, WalkedDocument
 from rota.store.rows import from_row, is_any_of, to_row
-from rota.store.tables import walk_batches, walk_documents, walk_errands
+from rota.store.tables.sitemaps import walk_batches, walk_documents, walk_errands
 
 _QUEUE_DOCUMENTS = text("""
     INSERT INTO walk_documents (walk_id, url, parent_url, level)

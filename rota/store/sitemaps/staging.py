@@ -13,7 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.sitemaps.entries import Listing
 from rota.store.database import copy_rows
-from rota.store.tables import walk_batches
+from rota.store.tables.sitemaps import walk_batches
 
 ROWS_PER_COPY = 10_000
 URLS_PER_BATCH = 2000

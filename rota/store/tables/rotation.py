@@ -1,0 +1,194 @@
+"""What a rule decides on: a URL's target, jobs, pages and events."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Computed,
+    DateTime,
+    Float,
+    ForeignKey,
+    Identity,
+    Index,
+    Integer,
+    Interval,
+    LargeBinary,
+    SmallInteger,
+    Table,
+    Text,
+    Uuid,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+
+from rota.domain.events import EventKind
+from rota.domain.records import Phase, StrikeKind, TargetState
+from rota.store.tables.base import Url, instant, metadata, word
+
+targets = Table(
+    "targets",
+    metadata,
+    Column("url", Url, primary_key=True),
+    Column("state", word(TargetState), nullable=False),
+    Column("sitemap_url", Url),
+    Column("render_interval", Interval),
+    Column("strikes", Integer, nullable=False),
+    Column("strike_kind", word(StrikeKind)),
+    Column("rung", Interval),
+    Column("suppressed_reason", Text),
+    instant("suppressed_at"),
+    Column("suppressed_canonical", Text),
+    Column("expectations", JSONB, nullable=False, server_default="{}"),
+    Column("sitemap_interval", Interval),
+    instant("lastmod"),
+    instant("unlisted_at"),
+    Index("targets_by_owner", "sitemap_url", postgresql_where=text("sitemap_url IS NOT NULL")),
+    Index("targets_unlisted", "state", postgresql_where=text("sitemap_url IS NULL")),
+)
+
+# Jobs with the same head start and about the same slope rank by due time, so a claim need only
+# merge the heads of the classes. Four classes to a doubling of the cycle keep their number small.
+_SCORE_CLASS = """
+    8 * round(4 * ln(extract(epoch FROM coalesce(demand_period, cadence))::float8) / ln(2))::int
+    + CASE WHEN changed_at IS NOT NULL THEN 4 WHEN urgent_at IS NOT NULL THEN 2 ELSE 0 END
+    + listed::int
+"""
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Url, primary_key=True),
+    Column("url", Url, nullable=False),
+    instant("due_at", nullable=False),
+    Column("cadence", Interval, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("listed", Boolean, nullable=False),
+    Column("device", Text),
+    Column("wait", word(Phase)),
+    instant("wake_at"),
+    instant("claimable_at"),
+    Column("settling", Boolean, nullable=False),
+    instant("granted_at"),
+    instant("lease_expires_at"),
+    Column("worker_id", Text),
+    Column("lease_token", Uuid),
+    Column("attempt", Integer, nullable=False, server_default="1"),
+    Column("misses", Integer, nullable=False),
+    Column("last_result_digest", LargeBinary),
+    instant("last_result_at"),
+    instant("requested_at"),
+    instant("changed_at"),
+    Column("demand_period", Interval),
+    instant("urgent_at"),
+    Column("learned", JSONB(none_as_null=True)),
+    Column("score_class", Integer, Computed(_SCORE_CLASS, persisted=True), nullable=False),
+    CheckConstraint(
+        "num_nonnulls(wake_at, claimable_at, nullif(settling, false)) = 1 "
+        "AND (wait IS NULL) = (wake_at IS NULL)",
+        name="jobs_have_one_next_step",
+    ),
+    Index("jobs_by_url", "url"),
+    Index(
+        "jobs_with_the_fleet",
+        "score_class",
+        "due_at",
+        "id",
+        postgresql_where=text("claimable_at IS NOT NULL"),
+    ),
+    Index("jobs_urgent", "urgent_at", postgresql_where=text("urgent_at IS NOT NULL")),
+    Index("jobs_waiting", "wake_at", postgresql_where=text("wake_at IS NOT NULL")),
+    Index("jobs_granted", "granted_at", postgresql_where=text("granted_at IS NOT NULL")),
+)
+
+changes = Table(
+    "changes",
+    metadata,
+    Column("url", Url, primary_key=True),
+    instant("last_change_at", nullable=False),
+)
+
+bodies = Table(
+    "bodies",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    Column("encoding", Text, nullable=False),
+    Column("decoded_size", Integer, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+)
+
+pages = Table(
+    "pages",
+    metadata,
+    Column("url", Url, primary_key=True),
+    Column("device", Text, primary_key=True),
+    Column("status", SmallInteger, nullable=False),
+    Column("headers", JSONB, nullable=False),
+    Column("body_id", BigInteger, ForeignKey("bodies.id"), nullable=False),
+    Column("meta_headers", JSONB, nullable=False, server_default="{}"),
+    Column("is_indexable", Boolean),
+    Column("fingerprint", Text),
+    instant("granted_at", nullable=False),
+    instant("rendered_at", nullable=False),
+    instant("expires_at", nullable=False),
+    Index("pages_by_body", "body_id", unique=True),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    Column("url", Url, nullable=False),
+    Column("kind", word(EventKind), nullable=False),
+    Column("summary", Text, nullable=False),
+    instant("accepted_at", nullable=False),
+    Column("result", JSONB(none_as_null=True)),
+    Column("body_ids", ARRAY(BigInteger), nullable=False),
+    Column("priority", SmallInteger, nullable=False),
+    instant("due_at", nullable=False),
+    instant("deliver_at"),
+    instant("delivered_at"),
+    Column("deliveries", Integer, nullable=False, server_default="0"),
+    Column("render_interval", Interval),
+    instant("parked_at"),
+    Column("parked_because", Text),
+    # By upkeep. `deliveries` also counts the relay's tries while Temporal is down.
+    Column("redeliveries", Integer, nullable=False, server_default="0"),
+    Index("outbox_by_url", "url"),
+    Index("outbox_parked", "parked_at", postgresql_where=text("parked_at IS NOT NULL")),
+    Index("outbox_with_bodies", "id", postgresql_where=text("body_ids <> '{}'")),
+    Index("outbox_results", "id", postgresql_where=text("kind = 'result' AND parked_at IS NULL")),
+    Index("outbox_delivered", "delivered_at", postgresql_where=text("deliver_at IS NULL")),
+    Index(
+        "outbox_to_deliver", "priority", "due_at", postgresql_where=text("deliver_at IS NOT NULL")
+    ),
+)
+
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("url", Url, primary_key=True),
+    Column("id", BigInteger, Identity(), primary_key=True),
+    instant("at", nullable=False),
+    Column("kind", word(EventKind), nullable=False),
+    Column("summary", Text, nullable=False),
+    Column("signal_key", Text),
+)
+
+visits = Table(
+    "visits",
+    metadata,
+    Column("url", Url, primary_key=True),
+    Column("slices", ARRAY(DateTime(timezone=True)), nullable=False),
+    Column("requests", Float, nullable=False, server_default="0"),
+    instant("counted_at"),
+)
+
+entities = Table(
+    "entities",
+    metadata,
+    Column("prefix", Url, primary_key=True),
+    Column("canonical", Url, nullable=False),
+    instant("observed_at", nullable=False),
+    instant("adopted_at"),
+)
