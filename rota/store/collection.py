@@ -60,7 +60,8 @@ CHANGES = Scan(
     "changes",
     f"""last_change_at + {CHANGE_MARGIN}
             < least({ago("longest_lease")}, (SELECT min(granted_at) FROM jobs))
-        AND {_out_of_rotation("changes.url")} AND {none_in("pages", "other.url = changes.url")}""",
+        AND {_out_of_rotation("changes.url")} AND {none_in("pages", "other.url = changes.url")}
+        AND {none_in("negatives", "other.url = changes.url")}""",
 )
 DECISIONS = Scan(
     Chore.DECISIONS,

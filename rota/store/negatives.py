@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, select, update
+from sqlalchemy import ColumnElement, delete, exists, select, update
 
 from rota.domain.serving.negative import Negative
 from rota.domain.settings.serve import ServeSettings
@@ -12,7 +12,7 @@ from rota.store.database import CLOCK, Database, read_clock
 from rota.store.invalidations import latest_invalidation
 from rota.store.quotas import take_quota
 from rota.store.rows import delete_a_few, from_row, to_row, upsert_rows
-from rota.store.tables.rotation import targets
+from rota.store.tables.rotation import changes, targets
 from rota.store.tables.serving import negatives
 
 
@@ -27,10 +27,15 @@ class NegativeRead:
 async def read_negative(
     database: Database, url: str, device: str, scopes: list[str]
 ) -> NegativeRead:
+    """As with a page, an entry that was fetched before the URL's latest change is wrong."""
     owner = select(targets.c.sitemap_url).where(targets.c.url == url).scalar_subquery()
+    is_wrong = exists().where(
+        changes.c.url == url, changes.c.last_change_at >= negatives.c.fetched_at
+    )
+    query = select(negatives).where(_is(url, device), ~is_wrong)
     async with database.autocommit() as connection:
         sitemap_url, now = (await connection.execute(select(owner, CLOCK))).one()
-        row = (await connection.execute(select(negatives).where(_is(url, device)))).first()
+        row = (await connection.execute(query)).first()
         invalidated_at = await latest_invalidation(connection, scopes) if row else None
     entry = from_row(Negative, row) if row else None
     return NegativeRead(entry, sitemap_url is not None, invalidated_at, now)

@@ -228,6 +228,16 @@ async def test_a_change_stays_while_a_render_from_before_it_may_show_up(rows, si
     assert await rows.column("SELECT url FROM changes") == ["event", target, "page", "recent"]
 
 
+async def test_a_change_stays_while_the_negative_cache_has_its_url(rows):
+    await rows.sql(f"INSERT INTO changes VALUES ('gone', {LONG_AGO})")
+    await rows.sql(
+        f"INSERT INTO negatives VALUES ('gone', 'desktop', 404, '{{}}', '', {LONG_AGO}, now())"
+    )
+    assert await rows.do(Chore.CHANGES) == 0
+    await rows.sql("DELETE FROM negatives")
+    assert await rows.do(Chore.CHANGES) == 1
+
+
 async def test_history_stays_while_it_is_recent_or_its_url_is_in_rotation(rows, site):
     await rows.admit(target := site.url("/p/1/slug"))
     for url, at in ((target, LONG_AGO), ("retired", LONG_AGO), ("retired", "now()")):
