@@ -101,6 +101,15 @@ def test_a_passthrough_route_ignores_its_other_keys_with_a_warning(load):
     assert settings.route_table[0][1].query_params is None
 
 
+@pytest.mark.parametrize(("mode", "warnings"), [("prerender", 0), ("passthrough", 1)])
+def test_a_probe_rule_is_warned_of_a_scope_that_has_no_pages(load, mode, warnings):
+    settings = load(
+        f"[[routes]]\nmatch='prefix'\npath='/p/'\nmode='{mode}'\n"
+        "[[change_probe.rules]]\npath_pattern='^/p/'\ninvalidate_scope='route:prefix:/p/'"
+    )
+    assert sum("cannot invalidate" in warning for warning in settings.warnings()) == warnings
+
+
 @given(st.integers(0, 400 * 86_400_000))
 def test_a_duration_reads_back_as_it_is_written(ms):
     assert parse_duration(format_duration(timedelta(milliseconds=ms))) == timedelta(milliseconds=ms)

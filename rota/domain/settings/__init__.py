@@ -94,7 +94,8 @@ class Settings(Section):
     def warnings(self) -> list[str]:
         """What is valid but probably not meant."""
         found = self.dropped_entries()
-        scopes = {"all", *(f"route:{route.match}:{route.path}" for route in self.routes)}
+        cached = [route for route in self.routes if route.mode == "prerender"]
+        scopes = {"all", *(f"route:{route.match}:{route.path}" for route in cached)}
         found += [
             f"the probe rule {rule.label} cannot invalidate {rule.invalidate_scope}: "
             "no route has that scope"
