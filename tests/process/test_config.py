@@ -66,6 +66,7 @@ def test_a_file_reads_the_same_however_it_was_saved(load, encoding, newline):
         ("[[routes]]\nmatch = 'contains'\npath = ''", "routes[0].path"),
         ("[[routes]]\nmatch = 'prefix'\npath = 'p/'", "must start with /"),
         ("[[routes]]\nmatch = 'exact'\npath = '/'\nentity_prefix = '('", "regular expression"),
+        ("[renderer]\nblock_urls = ['re:a{99999999999}']", "regular expression"),
         ("[temporal]\naddress = 'http://t:7233'", "must be a host and port"),
         ("[temporal]\ntls_cert_file = 'a.pem'", "set both"),
         ("[server]\npublic_origin = 'https://a.example/x'", "with no path"),

@@ -77,7 +77,7 @@ def _read_zone(name: str) -> str:
     return ZoneInfo(zone).key
 
 
-def _read_pattern(value: Any) -> Any:
+def read_pattern(value: Any) -> Any:
     """pydantic catches only the errors of syntax."""
     try:
         return re.compile(value) if isinstance(value, str) else value
@@ -118,4 +118,4 @@ TimeOfDay = Annotated[
     PlainSerializer(lambda moment: moment.isoformat("minutes"), str, when_used="json"),
 ]
 ZoneName = Annotated[str, AfterValidator(_read_zone)]
-Pattern = Annotated[re.Pattern[str], BeforeValidator(_read_pattern)]
+Pattern = Annotated[re.Pattern[str], BeforeValidator(read_pattern)]

@@ -10,7 +10,7 @@ import ada_url
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
 from rota.domain.probe.paths import JsonPath, canonical_json, parse_path
-from rota.domain.settings.fields import AnyCase, HeaderName, Listed, Name, Section
+from rota.domain.settings.fields import AnyCase, HeaderName, Listed, Name, Pattern, Section
 from rota.domain.validation import describe_problems
 
 MAX_SLOTS = 64
@@ -107,7 +107,7 @@ class PageCheck(Section):
 
 class ProbeRule(Section):
     label: Annotated[str, Field(pattern=r"^[\w .:/-]{1,64}$")]
-    path_pattern: re.Pattern[str]
+    path_pattern: Pattern
     source: AnyCase[Literal["document", "request"]] = "document"
     invalidate_scope: Name | None = None
     request: ProbeRequest | None = None
@@ -174,8 +174,6 @@ def read_rule(given: Mapping[str, Any], label: str) -> tuple[ProbeRule | None, l
         return ProbeRule.model_validate(values), problems
     except ValidationError as error:
         return None, [f"it is dropped: {describe_problems(error.errors(), ProbeRule)}"]
-    except (OverflowError, RecursionError):  # From `re`, which pydantic does not expect them of.
-        return None, ["it is dropped: path_pattern is too large a regular expression"]
 
 
 def _sound(

@@ -8,7 +8,17 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from rota.domain.domains import normalise_domain
-from rota.domain.settings.fields import AnyCase, Duration, HeaderName, Listed, Name, Origin, Section
+from rota.domain.settings.fields import (
+    AnyCase,
+    Duration,
+    HeaderName,
+    Listed,
+    Name,
+    Origin,
+    Port,
+    Section,
+    read_pattern,
+)
 from rota.domain.settings.readiness import Contract, PageScope, WaitFor
 
 REGEX_PREFIX = "re:"
@@ -16,10 +26,7 @@ REGEX_PREFIX = "re:"
 
 def _check_url_pattern(pattern: str) -> str:
     if pattern.startswith(REGEX_PREFIX):
-        try:
-            re.compile(pattern.removeprefix(REGEX_PREFIX))
-        except re.error as error:
-            raise ValueError(f"is not a valid regular expression: {error}") from None
+        read_pattern(pattern.removeprefix(REGEX_PREFIX))
     return pattern
 
 
@@ -87,7 +94,7 @@ class RendererSettings(PageSettings):
     bridge_url: Origin | None = None
     slots: Annotated[int, Field(ge=1, le=256)] | None = None
     chromium: Path | None = None
-    health_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    health_port: Port | None = None
     allow_hosts: Listed[Annotated[str, AfterValidator(normalise_domain)]] = ()
     page_memory_mib: Annotated[Mebibytes, Field(ge=128)] = 2048
     cache_dir: Path | None = None
