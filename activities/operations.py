@@ -17,14 +17,13 @@ from activities.reviving import step_revival
 from activities.sitemaps.retiring import step_purge, step_removal
 from activities.sitemaps.walk import step_walk
 from activities.steps import StepContext
-from rota.domain.errors import OutageError
+from rota.domain.errors import OutageError, describe_bug
 from rota.domain.messages import OperationProgress, OperationRef
 from rota.domain.operations import Operation, OperationKind, OperationState
 from rota.domain.probe.passes import Pass
 from rota.domain.revalidation import Revalidation
 from rota.domain.sitemaps.progress import Walk
 from rota.domain.sitemaps.purge import Purge
-from rota.domain.text import one_line
 from rota.domain.times import to_ms
 from rota.origin.client import OriginClient
 from rota.process.lifecycle import in_background
@@ -127,7 +126,7 @@ class OperationActivities:
             raise
         except Exception as error:
             log.exception("operation_step_failed", kind=operation.kind, key=operation.key)
-            cause = one_line(f"{type(error).__name__}: {error}".partition("\n")[0])
+            cause = describe_bug(error)
         is_last = operation.failures + 1 >= runner.max_failures
         await count_failure(self._database, operation, cause, is_last=is_last)
         return runner.retry_wait

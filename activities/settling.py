@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from activities.adoption import adopt_canonical
 from activities.fingerprinting import with_fingerprint
 from activities.probe.renders import record_renders
-from rota.domain.errors import OutageError
+from rota.domain.errors import OutageError, describe_bug
 from rota.domain.events import Decision, Event, EventKind
 from rota.domain.messages import Facets, NextStep, OutsideRequest
 from rota.domain.metrics.renders import measure_change_lag, measure_decision
@@ -23,7 +23,6 @@ from rota.domain.rotation.requests import file_ask, file_change, request_summary
 from rota.domain.rotation.waits import next_step, offer_due_jobs
 from rota.domain.serving.render_now import handback_of
 from rota.domain.settings import Settings
-from rota.domain.text import one_line
 from rota.store.database import Database, meter_of
 from rota.store.decisions import LoggedDecision, log_decisions, read_decisions
 from rota.store.locks import lock_urls
@@ -71,7 +70,7 @@ async def _park_what_fails(database: Database, settings: Settings, url: str) -> 
             raise
         except Exception as error:
             log.exception("event_parked", url=url, event_id=event_id)
-            cause = one_line(f"{type(error).__name__}: {error}".partition("\n")[0])
+            cause = describe_bug(error)
             await park_event(database, url, event_id, cause, settings.rotation)
 
 

@@ -37,3 +37,8 @@ class BusyError(RotaError):
 
 class OutageError(RotaError):
     """A server that Rota depends on does not answer. Trying again may help."""
+
+
+def describe_bug(error: Exception) -> str:
+    """Only its first line, since a database error goes on to quote its statement."""
+    return one_line(f"{type(error).__name__}: {error}".partition("\n")[0])

@@ -1,7 +1,16 @@
-"""Makes text from outside safe to store and to show."""
+"""Makes text from outside readable, and safe to store and to show."""
 
+import codecs
 import re
 
+# UTF-32 comes first because its little-endian mark starts with UTF-16's.
+BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
 # PostgreSQL refuses NUL, and UTF-8 cannot hold a lone surrogate.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 # An underscore inside a word, as in ERR_TIMED_OUT, means nothing to Markdown.

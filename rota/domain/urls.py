@@ -39,6 +39,11 @@ class ParsedUrl:
     def host(self) -> str:
         return self.origin.partition("://")[2]
 
+    @property
+    def address(self) -> str:
+        """Without credentials, and not canonical: its whole query is kept as it was written."""
+        return self.origin + self.path + (f"?{self.query}" if self.query else "")
+
 
 @dataclass(frozen=True, slots=True)
 class Location:

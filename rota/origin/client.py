@@ -128,7 +128,7 @@ def _split(url: str) -> tuple[str, str]:
     if found := _PLAIN_URL.fullmatch(url):
         return _canonical_origin(found[1]), _canonical_origin(found[1]) + found[2]
     parsed = parse_url(url)
-    return parsed.origin, parsed.origin + parsed.path + (f"?{parsed.query}" if parsed.query else "")
+    return parsed.origin, parsed.address
 
 
 async def read_whole(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:

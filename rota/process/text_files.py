@@ -1,18 +1,10 @@
 """Reads a text file however an editor or a spreadsheet saved it."""
 
-import codecs
 from pathlib import Path
 
 from rota.domain.errors import BadInputError, TooLargeError
+from rota.domain.text import BYTE_ORDER_MARKS
 
-# UTF-32 comes first because its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 _SNIFFED_BYTES = 1024
 
 
@@ -43,7 +35,7 @@ def _decode(content: bytes) -> str | None:
 
 
 def _likely_encodings(content: bytes) -> list[str]:
-    for mark, encoding in _MARKS:
+    for mark, encoding in BYTE_ORDER_MARKS.items():
         if content.startswith(mark):
             return [encoding]
     head = content[:_SNIFFED_BYTES]

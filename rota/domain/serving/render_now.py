@@ -51,8 +51,7 @@ def handback_of(url: str, result: AcceptedResult, settings: Settings, now: datet
         plain = Handback(result.job_id, result.rendered_at, now, devices=alike)
         status, declared = variant.status_code or 0, dict(variant.meta_headers)
         if variant.outcome != Outcome.ERROR and (to := destination_of(variant, url, settings)):
-            query = f"?{to.parsed.query}" if to.parsed.query else ""
-            declared["location"] = to.parsed.origin + to.parsed.path + query
+            declared["location"] = to.parsed.address
             status = status if 300 <= status < 400 else _SCRIPT_REDIRECT_STATUS
             return replace(plain, status=status, headers=variant.headers, meta_headers=declared)
         if variant.reason == "http-error" and 400 <= status < 600:

@@ -13,6 +13,7 @@ from rota.domain.settings.fields import (
     DurationOrZero,
     Listed,
     Section,
+    Share,
 )
 
 Multiplier = Annotated[float, Field(ge=1, le=1000)]
@@ -61,7 +62,7 @@ class RotationSettings(Section):
     reopen_dedupe: DurationOrZero = timedelta(hours=6)
     reopen_per_minute: Count = 60
 
-    readiness_tolerance: Annotated[float, Field(ge=0, le=1)] = 0.5
+    readiness_tolerance: Share = 0.5
     rebaseline_after: Count = 3
     adopt_mode: Mode = "on"
     adopt_retry_after: Duration = timedelta(days=7)

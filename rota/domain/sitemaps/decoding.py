@@ -7,18 +7,12 @@ from collections.abc import Iterator
 from itertools import chain
 
 from rota.domain.sitemaps.documents import MAX_DOCUMENT_BYTES, DocumentError
+from rota.domain.text import BYTE_ORDER_MARKS
 
 _CHUNK_BYTES = 64 * 1024
 # Smaller, because zlib copies the unread input at the end of every gzip member.
 _GZIP_INPUT_BYTES = 4096
 _GZIP_MAGIC = b"\x1f\x8b"
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 _DECLARATION = re.compile(rb"""<\?xml[^<>]{0,200}encoding\s*=\s*["']([\w.-]{1,40})""", re.I)
 # Python also has codecs that are no character sets, such as zlib and unicode_escape.
 _LEGACY_CHARSET = re.compile(r"cp(125|8[56]|9)|iso|koi|mac|euc|gb|big5|shift_jis|tis")
@@ -55,7 +49,7 @@ def _decoded(chunks: Iterator[bytes], charset: str) -> Iterator[str]:
 
 
 def _marked_charset(head: bytes) -> str | None:
-    for bom, charset in _BOMS.items():
+    for bom, charset in BYTE_ORDER_MARKS.items():
         if head.startswith(bom):
             return charset
     # Every format opens with ASCII, so UTF-16 shows as a zero in every other byte.

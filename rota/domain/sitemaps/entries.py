@@ -46,8 +46,7 @@ class Listing(NamedTuple):
 
 def sitemap_address(raw: str) -> str:
     """A document's identity. Unlike a page's URL, it keeps its whole query as written."""
-    parsed = parse_url(raw)
-    address = parsed.origin + parsed.path + (f"?{parsed.query}" if parsed.query else "")
+    address = parse_url(raw).address
     if not is_keyable(address):
         raise BadUrlError(f"it is longer than {MAX_URL_BYTES} bytes")
     return address
