@@ -10,7 +10,8 @@ from rota.domain.encodings import decode, decoded_size
 from rota.domain.errors import BadInputError
 from rota.domain.settings.sitemap import SitemapSettings
 from rota.domain.sitemaps.documents import MAX_DOCUMENT_BYTES, Document, DocumentError
-from rota.domain.sitemaps.parsing import read_document, read_robots
+from rota.domain.sitemaps.parsing import read_document
+from rota.domain.sitemaps.robots import read_robots
 from rota.domain.times import format_duration
 from rota.domain.urls import parse_url
 from rota.origin.client import OriginClient, OriginError, read_whole

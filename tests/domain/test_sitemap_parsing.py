@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from rota.domain.sitemaps import decoding, xml_entries
 from rota.domain.sitemaps.documents import MAX_DOCUMENT_BYTES, DocumentError, Entry, Kind
-from rota.domain.sitemaps.parsing import read_document, read_robots
+from rota.domain.sitemaps.parsing import read_document
+from rota.domain.sitemaps.robots import read_robots
 from tests.support.shared_data import DATA
 
 S = "https://shop.example"

@@ -78,9 +78,9 @@ class Pass(PassCounts):
         counts = ", ".join(f"{count} {name}" for name, count in sorted(self.totals.items()))
         return f"{self.cause}{', dry run' if self.dry_run else ''}: {counts or 'no URL yet'}"
 
-    def count(self, rule: str, name: str, times: int = 1) -> None:
+    def count(self, rule: str, name: str) -> None:
         counts = self.rules.setdefault(rule, {})
-        counts[name] = counts.get(name, 0) + times
+        counts[name] = counts.get(name, 0) + 1
 
     def is_live(self, probe: ProbeSettings) -> bool:
         return not (self.dry_run or probe.dry_run)

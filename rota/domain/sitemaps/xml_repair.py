@@ -5,6 +5,7 @@ lxml's own recovery would drop the text around a bare `&`, and so turn one URL i
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from xml.sax.saxutils import escape
 
 _SECTION_START = re.compile(r"<(?:!--|!\[CDATA\[|!DOCTYPE|\?(?=[a-z]))", re.I | re.A)
@@ -35,7 +36,8 @@ def repaired(chunks: Iterator[str]) -> Iterator[str]:
     """Without comments, instructions or a DTD, and with CDATA as ordinary text."""
     section_end: re.Pattern[str] | None = None
     held = ""
-    for chunk in _with_final_padding(chunks):
+    # The padding pushes out the text that is still held at the end.
+    for chunk in chain(chunks, [" " * 2 * _HELD_CHARS]):
         text = held + chunk
         parts = []
         position = 0
@@ -55,11 +57,6 @@ def repaired(chunks: Iterator[str]) -> Iterator[str]:
 
 def restore_controls(text: str) -> str:
     return text if text.isascii() else text.translate(_ORIGINALS)
-
-
-def _with_final_padding(chunks: Iterator[str]) -> Iterator[str]:
-    yield from chunks
-    yield " " * 2 * _HELD_CHARS
 
 
 def _safe_cut(text: str, start: int, section_end: re.Pattern[str] | None) -> int:

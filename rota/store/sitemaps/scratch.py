@@ -63,11 +63,11 @@ async def next_document(connection: AsyncConnection, walk_id: int) -> WalkedDocu
 
 
 async def documents_with(
-    connection: AsyncConnection, walk_id: int, *readings: Reading
+    connection: AsyncConnection, walk_id: int, reading: Reading
 ) -> list[WalkedDocument]:
     query = (
         select(walk_documents)
-        .where(walk_documents.c.walk_id == walk_id, walk_documents.c.reading.in_(readings))
+        .where(walk_documents.c.walk_id == walk_id, walk_documents.c.reading == reading)
         .order_by(walk_documents.c.position)
     )
     return [from_row(WalkedDocument, row) for row in await connection.execute(query)]
