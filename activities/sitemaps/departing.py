@@ -30,7 +30,6 @@ from rota.store.sitemaps.hold_backs import hold_back
 from rota.store.sitemaps.records import feeds_among, forget_validators
 from rota.store.sitemaps.scratch import add_errands, deal_turns, take_errands
 from rota.store.states import lock_states, save_states
-from rota.store.tables.sitemaps import sitemaps
 
 
 async def sift_some_departures(walker: Walker) -> None:
@@ -100,6 +99,6 @@ async def _decide_departures(
     await save_states(connection, cleared)
     await save_and_wake(connection, changed, EventKind.CHANGE, DEPARTED, now, in_background=True)
     # So that the next walk decides again, even if the list has not changed.
-    await forget_validators(connection, sitemaps.c.url.in_(keepers))
+    await forget_validators(connection, keepers)
     for owner, held in (+deferred).items():
         await hold_back(connection, walker.operation, owner, HoldReason.BUDGET, held)

@@ -18,9 +18,8 @@ from activities.steps import StepContext
 from rota.domain.sitemaps.progress import Stage, Walk
 from rota.domain.sitemaps.records import ErrandKind
 from rota.store.sitemaps.hold_backs import lift_old_hold_backs
-from rota.store.sitemaps.records import delete_drained, forget_validators
+from rota.store.sitemaps.records import delete_drained, forget_validators_under
 from rota.store.sitemaps.scratch import clear_scratch, next_document, queue_documents
-from rota.store.tables.sitemaps import sitemaps
 
 # A walk that stops early has already stored what called for these, so the next one inherits them.
 _OWED = (ErrandKind.ASK, ErrandKind.REFRESH, ErrandKind.ARRIVAL)
@@ -37,7 +36,7 @@ async def _start(walker: Walker) -> None:
     async with walker.step() as step:
         if await clear_scratch(step.connection, walker.id, but=_OWED):
             # The last walk stopped with lists read but not applied, and a 304 would hide them.
-            await forget_validators(step.connection, sitemaps.c.root_url == walker.root_url)
+            await forget_validators_under(step.connection, walker.root_url)
         await queue_documents(step.connection, walker.id, [walker.root_url], None)
         walker.walk.sitemaps_discovered = 1
         walker.walk.enter(Stage.DOCUMENTS)

@@ -55,8 +55,20 @@ async def move_sitemap(
     await connection.execute(moved.values(parent_url=parent_url))
 
 
-async def forget_validators(connection: AsyncConnection, which: ColumnElement[bool]) -> None:
+async def forget_validators(connection: AsyncConnection, urls: Collection[str]) -> None:
     """The next walk then reads these documents in full."""
+    await _forget_validators(connection, sitemaps.c.url.in_(urls))
+
+
+async def forget_validators_under(connection: AsyncConnection, root_url: str) -> None:
+    await _forget_validators(connection, sitemaps.c.root_url == root_url)
+
+
+async def forget_all_validators(connection: AsyncConnection) -> None:
+    await _forget_validators(connection, ~sitemaps.c.is_deleted)
+
+
+async def _forget_validators(connection: AsyncConnection, which: ColumnElement[bool]) -> None:
     forgetting = update(sitemaps).where(which, sitemaps.c.validator.is_not(None))
     await connection.execute(forgetting.values(validator=None))
 

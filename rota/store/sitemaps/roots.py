@@ -16,7 +16,7 @@ from rota.store.operations import begin_operation, end_operation, read_operation
 from rota.store.sitemaps.records import (
     IS_LIST,
     at_or_below,
-    forget_validators,
+    forget_all_validators,
     move_sitemap,
     read_sitemap,
     save_sitemap,
@@ -153,7 +153,7 @@ async def delete_records(connection: AsyncConnection, url: str) -> None:
         await clear_scratch(connection, walk.id)
         await connection.execute(delete(operations).where(operations.c.id == walk.id))
     # Another list may name some of the retired URLs, and a 304 would hide that.
-    await forget_validators(connection, ~sitemaps.c.is_deleted)
+    await forget_all_validators(connection)
 
 
 async def _roots_being_pruned(connection: AsyncConnection) -> set[str]:
