@@ -21,11 +21,14 @@ from rota.store.states import read_state
 
 class RotationActivities:
     def __init__(
-        self, database: Database, live: LiveSettings, can_list: Callable[[], bool] = lambda: False
+        self,
+        database: Database,
+        live: LiveSettings,
+        may_write_facets: Callable[[], bool] = lambda: False,
     ) -> None:
         self._database = database
         self._live = live
-        self._can_list = can_list
+        self._may_write_facets = may_write_facets
 
     @activity.defn
     async def offer(self, url: str) -> NextStep:
@@ -39,9 +42,9 @@ class RotationActivities:
         with outage_as_failure():
             if not await self._is_own_rotation(start.url):
                 return await self._forward(start)
-            listed = start.facets if self._can_list() else None
+            facets = start.facets if self._may_write_facets() else None
             return await settle_url(
-                self._database, self._live.current, start.url, start.requests, listed
+                self._database, self._live.current, start.url, start.requests, facets
             )
 
     async def _is_own_rotation(self, url: str) -> bool:

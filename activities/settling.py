@@ -40,19 +40,19 @@ async def settle_url(
     settings: Settings,
     url: str,
     requests: Sequence[OutsideRequest] = (),
-    listed: Facets | None = None,
+    facets: Facets | None = None,
 ) -> NextStep:
     """One transaction, unless an event fails. Raises `OutageError` with nothing applied.
 
-    Given how the rotation is `listed`, the step carries the new facets if that differs.
+    Given the rotation's present `facets`, the step carries the new ones if they differ.
     """
     try:
-        return await _settle(database, settings, url, requests, listed)
+        return await _settle(database, settings, url, requests, facets)
     except OutageError:
         raise
     except Exception:
         await _park_what_fails(database, settings, url)
-        return await _settle(database, settings, url, requests, listed)
+        return await _settle(database, settings, url, requests, facets)
 
 
 def summary_of(request: OutsideRequest) -> str:
@@ -79,7 +79,7 @@ async def _settle(
     settings: Settings,
     url: str,
     requests: Sequence[OutsideRequest] = (),
-    listed: Facets | None = None,
+    facets: Facets | None = None,
     only_id: int | None = None,
 ) -> NextStep:
     async with database.transaction() as connection:
@@ -112,8 +112,8 @@ async def _settle(
         await add_events(connection, handovers)
         await log_decisions(connection, url, logged)
     step = next_step(state, now)
-    if listed and step.phase and (facets := facets_of(state, settings)) != listed:
-        step = replace(step, facets=facets)
+    if facets and step.phase and (new_facets := facets_of(state, settings)) != facets:
+        step = replace(step, facets=new_facets)
     return replace(step, reason=logged[-1].summary) if logged and not step.phase else step
 
 

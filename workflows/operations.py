@@ -73,6 +73,7 @@ class _Paged:
         return workflow.continue_as_new(ref)
 
 
+# A class per kind names it in the Temporal UI, and the SDK refuses a `run` that is inherited.
 @workflow.defn
 class SitemapWalk(_Paged):
     @workflow.run

@@ -85,7 +85,9 @@ class Batch:
             return
         await self._save_states(connection, now)
         if probe_settings.mode == "anchored":
-            observed = [one.probe.url for one in self._judged if one.finding.outcome != "failed"]
+            observed = [
+                one.probe.url for one in self._judged if one.finding.outcome is not Outcome.FAILED
+            ]
             await mark_observed(connection, observed, self._observed_at)
         witnessed = [pair for one in self._judged for pair in one.finding.witnessed.items()]
         disarmed = await witness(connection, witnessed, probe_settings.guard)

@@ -33,7 +33,7 @@ MAX_URLS_PER_TURN = 2000
 MAX_PAUSE = timedelta(minutes=1)
 
 
-class _Listed(NamedTuple):
+class _Upcoming(NamedTuple):
     url: str
     probe: Probe | None
     """None if no rule covers the URL."""
@@ -58,9 +58,9 @@ async def step_pass(context: StepContext, current: Pass) -> timedelta | None:
         rate = min(paced or math.inf, probe.rate_per_second)
         batches = math.ceil(min(rate * TURN_S, MAX_URLS_PER_TURN) / probe.concurrency)
         size = batches * probe.concurrency
-        listed = await _list(connection, context, current, max(size, MIN_URLS_READ))
-    if listed and not abort_reason(current, probe):
-        return await _probe(context, current, listed, size, paced, now)
+        upcoming = await _read_upcoming(connection, context, current, max(size, MIN_URLS_READ))
+    if upcoming and not abort_reason(current, probe):
+        return await _probe(context, current, upcoming, size, paced, now)
     if current.failed_actions:
         await retry_one_action(context, current)
     else:
@@ -78,9 +78,9 @@ async def _size_up_cohorts(context: StepContext, canary: Pass) -> None:
         canary.expected_urls = sum(sizes.values())
 
 
-async def _list(
+async def _read_upcoming(
     connection: AsyncConnection, context: StepContext, current: Pass, limit: int
-) -> list[_Listed]:
+) -> list[_Upcoming]:
     rules, started_at = context.settings.change_probe.working_rules, context.operation.started_at
     rows: Sequence[tuple[str, datetime | None]]
     if context.operation.kind is OperationKind.SWEEP:
@@ -89,7 +89,7 @@ async def _list(
         rows = [(url, None) for url in await cohort_after(connection, current.cursor, limit)]
     # No skip by age: that would hide a URL's second change from the next pass.
     return [
-        _Listed(
+        _Upcoming(
             url,
             Probe(url, rule) if (rule := rule_for(url, rules)) else None,
             written_at is not None and written_at >= started_at,
@@ -101,13 +101,13 @@ async def _list(
 async def _probe(
     context: StepContext,
     current: Pass,
-    listed: Sequence[_Listed],
+    upcoming: Sequence[_Upcoming],
     size: int,
     paced: float | None,
     now: datetime,
 ) -> timedelta | None:
     settings = context.settings.change_probe
-    probes = [one.probe for one in listed if one.probe and not one.is_fresh][:size]
+    probes = [one.probe for one in upcoming if one.probe and not one.is_fresh][:size]
     batch, sent = None, 0
     if probes:
         rank = Rank.SWEEP if context.operation.kind is OperationKind.SWEEP else Rank.CANARY
@@ -117,7 +117,7 @@ async def _probe(
             observations = await sender.send(probes)
         batch, sent = Batch(context, current, sender.began_at), len(observations)
         await batch.take_in(probes, observations)
-    _move_cursor(current, listed, sent)
+    _move_cursor(current, upcoming, sent)
     if paced and paced < settings.rate_per_second:
         current.not_before = now + timedelta(seconds=sent / paced)
     elif paced and probes:
@@ -128,10 +128,10 @@ async def _probe(
     return None
 
 
-def _move_cursor(current: Pass, listed: Sequence[_Listed], sent: int) -> None:
+def _move_cursor(current: Pass, upcoming: Sequence[_Upcoming], sent: int) -> None:
     """Up to the first URL that still needs its probe."""
     covered = 0
-    for url, probe, is_fresh in listed:
+    for url, probe, is_fresh in upcoming:
         if probe and is_fresh:
             current.count(probe.rule.label, "fresh")
         elif probe and (sent := sent - 1) < 0:

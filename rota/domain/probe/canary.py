@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from datetime import datetime
 
+from rota.domain.probe.judging import Outcome
 from rota.domain.probe.passes import CanaryVerdict, Pass
 from rota.domain.serving.invalidation import known_scopes
 from rota.domain.settings import Settings
@@ -29,13 +30,10 @@ def judge_canary(
     settings: Settings,
     now: datetime,
 ) -> CanaryVerdict:
-    probe, counts, scope = (
-        settings.change_probe,
-        canary.rules.get(rule.label, {}),
-        rule.invalidate_scope,
-    )
-    changed = counts.get("changed", 0)
-    compared = changed + counts.get("unchanged", 0)
+    probe, scope = settings.change_probe, rule.invalidate_scope
+    counts = canary.rules.get(rule.label, {})
+    changed = counts.get(Outcome.CHANGED, 0)
+    compared = changed + counts.get(Outcome.UNCHANGED, 0)
     is_tripped = (
         compared >= probe.canary.min_sample and changed / compared >= probe.canary.threshold
     )

@@ -158,6 +158,7 @@ def arrival_outcome(target: Target | None, walk: Walk, settings: Settings) -> Ar
         return Arrival.SUPPRESSED
     if (locate(target.url, settings).route.arrival_action or sitemap.arrival_action) == "none":
         return Arrival.ROUTE_OPTED_OUT
-    if 0 <= sitemap.arrival_max_per_walk <= walk.arrivals.count("render", "would_render"):
+    spent = walk.arrivals.count(Arrival.RENDER, Arrival.WOULD_RENDER)
+    if 0 <= sitemap.arrival_max_per_walk <= spent:
         return Arrival.CAPPED
     return Arrival.WOULD_RENDER if sitemap.arrival_dry_run else Arrival.RENDER

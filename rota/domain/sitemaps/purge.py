@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rota.domain.errors import BadInputError
 from rota.domain.escapes import normalise_escapes
-from rota.domain.records import GONE, TargetState, UrlState
+from rota.domain.records import GONE, Phase, TargetState, UrlState
 from rota.domain.rotation.demand import oldest_kept_slice
 from rota.domain.routes import RouteClass, route_name
 from rota.domain.settings import Settings
@@ -52,7 +52,7 @@ class Purge(PurgeRequest):
             self.suppressed_skipped += 1
         elif self.skip_visited and state.visits and any(at >= oldest for at in state.visits.slices):
             self.visited_skipped += 1
-        elif any(job.phase(now) in ("leased", "settling") for job in state.jobs.values()):
+        elif any(job.phase(now) in (Phase.LEASED, Phase.SETTLING) for job in state.jobs.values()):
             self.lease_skipped += 1
         else:
             self.deleted += 1

@@ -48,7 +48,9 @@ async def lists_to_search(
     connection: AsyncConnection, walk: Operation, routes: Collection[str], fingerprint: str
 ) -> list[str]:
     """The lists that this walk did not parse, and that may name a URL on one of the routes."""
-    unchanged = select(_met.url).where(_met.walk_id == walk.id, _met.reading == "not_modified")
+    unchanged = select(_met.url).where(
+        _met.walk_id == walk.id, _met.reading == Reading.NOT_MODIFIED
+    )
     query = select(sitemaps.c.url).where(
         IS_LIST,
         ~(sitemaps.c.is_deleted | sitemaps.c.is_dropped),

@@ -62,7 +62,7 @@ async def register_and_walk(database: Database, url: str, walk: Walk, author: st
         await take_lock(connection, Lock.SITEMAPS)
         stored = await read_sitemap(connection, url)
         if stored and (
-            stored.is_deleted or stored.root_url in await _roots_being_pruned(connection)
+            stored.is_deleted or stored.root_url in await _roots_with_a_removal(connection)
         ):
             raise ConflictError(
                 "a deletion under that root is not finished; wait for it, or remove it again"
@@ -100,9 +100,9 @@ async def walk_all(
     """For each root, whether a walk began."""
     async with database.transaction() as connection:
         await take_lock(connection, Lock.SITEMAPS)
-        pruned = await _roots_being_pruned(connection)
+        blocked = await _roots_with_a_removal(connection)
         return {
-            url: url not in pruned
+            url: url not in blocked
             and await begin_operation(connection, OperationKind.WALK, url, walk, author)
             for url in await root_urls(connection)
             if only in (None, url)
@@ -156,7 +156,7 @@ async def delete_records(connection: AsyncConnection, url: str) -> None:
     await forget_all_validators(connection)
 
 
-async def _roots_being_pruned(connection: AsyncConnection) -> set[str]:
+async def _roots_with_a_removal(connection: AsyncConnection) -> set[str]:
     removals = select(operations.c.data["root_url"].astext).where(
         operations.c.kind == OperationKind.REMOVAL, operations.c.state == OperationState.RUNNING
     )
