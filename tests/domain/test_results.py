@@ -6,6 +6,7 @@ from tests.support.rules import (
     NOINDEX,
     NOT_FOUND,
     OTHER,
+    TABLET_JOB,
     UNAVAILABLE,
     URL,
     Rotation,
@@ -62,6 +63,22 @@ def test_a_request_during_a_render_outlives_any_outcome(request_, variant):
     request_(rotation)
     rotation.post(variant, variant)
     assert max(rotation.job.due_at, rotation.job.wake_at) <= rotation.now
+
+
+@pytest.mark.parametrize("variant", [NOT_FOUND, SCRIPT, redirected(301)])
+@pytest.mark.parametrize("job_id", [URL, TABLET_JOB])
+def test_a_render_from_before_the_latest_change_never_retires_its_url(job_id, variant):
+    rotation = Rotation()
+    rotation.change()
+    rotation.ask("tablet")
+    rotation.claim(job_id)
+    rotation.wait("1s")
+    rotation.change()
+    assert rotation.post(variant, job_id=job_id).startswith("superseded")
+    assert (rotation.state.target, rotation.decision.handovers) == (Target(URL), ())
+
+    rotation.render(variant, job_id=job_id)
+    assert rotation.state.target is None
 
 
 def test_a_url_that_is_too_long_is_retired_even_if_asked_for_meanwhile(monkeypatch):

@@ -37,12 +37,22 @@ def apply_result(
     if not is_keyable(state.url):
         return _as("failed", "unkeyable", attempt.retire("retired: the URL is too long"))
     if job.changed_at and job.changed_at > result.began_at:
-        summary = "superseded: the page changed during the render"
-        decision = replace(attempt.wait(job, Phase.CADENCE, now, summary), is_superseded=True)
-        return _as("superseded", "changed_during_render", decision)
-    return (
+        return _supersede(attempt)
+    decision = (
         _follow_redirect(attempt) or _heed_verdict(attempt) or _refile(attempt) or _store(attempt)
     )
+    # A second change moves no mark, and a device's job has none. The render that follows mends
+    # any other outcome, but it cannot bring a target back.
+    is_outdated = state.last_change_at is not None and state.last_change_at > result.began_at
+    retires = state.target is not None and decision.state.target is None
+    return _supersede(attempt) if is_outdated and retires else decision
+
+
+def _supersede(attempt: Attempt) -> Decision:
+    assert attempt.job is not None
+    summary = "superseded: the page changed during the render"
+    decision = attempt.wait(attempt.job, Phase.CADENCE, attempt.now, summary)
+    return _as("superseded", "changed_during_render", replace(decision, is_superseded=True))
 
 
 def _follow_redirect(attempt: Attempt) -> Decision | None:
