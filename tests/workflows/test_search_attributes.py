@@ -89,7 +89,7 @@ async def test_a_healthy_rotation_is_listed_by_route_with_no_upsert(start_rota, 
     assert upserts(runs) == 0
 
 
-async def test_the_facets_follows_a_url_in_and_out_of_each_state(start_rota, site):
+async def test_the_facets_follow_a_url_in_and_out_of_each_state(start_rota, site):
     rota = await start_rota(rotation={"fast_retries": 0})
     await rota.add(url := site.url("/a"))
     await post_next(rota, failed())

@@ -47,9 +47,8 @@ class Rows:
         await self.sql("DELETE FROM outbox WHERE kind = 'admission'")
 
     async def body(self):
-        return (await self.sql("INSERT INTO bodies VALUES (DEFAULT, 'gzip', 0, '') RETURNING id"))[
-            0
-        ][0]
+        (row,) = await self.sql("INSERT INTO bodies VALUES (DEFAULT, 'gzip', 0, '') RETURNING id")
+        return row["id"]
 
     async def page(self, url, expired_hours, device="desktop"):
         await self.sql(
