@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from activities.adoption import adopt_canonical
 from activities.fingerprinting import with_fingerprint
 from activities.probe.renders import record_renders
-from rota.domain.errors import OutageError
+from rota.domain.errors import OutageError, describe_bug
 from rota.domain.events import Decision, Event, EventKind
 from rota.domain.messages import Facets, NextStep, OutsideRequest
 from rota.domain.metrics.renders import measure_change_lag, measure_decision
@@ -23,7 +23,6 @@ from rota.domain.rotation.requests import file_ask, file_change, request_summary
 from rota.domain.rotation.waits import next_step, offer_due_jobs
 from rota.domain.serving.render_now import handback_of
 from rota.domain.settings import Settings
-from rota.domain.text import one_line
 from rota.store.database import Database, meter_of
 from rota.store.decisions import LoggedDecision, log_decisions, read_decisions
 from rota.store.locks import lock_urls
@@ -41,19 +40,19 @@ async def settle_url(
     settings: Settings,
     url: str,
     requests: Sequence[OutsideRequest] = (),
-    listed: Facets | None = None,
+    facets: Facets | None = None,
 ) -> NextStep:
     """One transaction, unless an event fails. Raises `OutageError` with nothing applied.
 
-    Given how the rotation is `listed`, the step carries the new facets if that differs.
+    Given the rotation's present `facets`, the step carries the new ones if they differ.
     """
     try:
-        return await _settle(database, settings, url, requests, listed)
+        return await _settle(database, settings, url, requests, facets)
     except OutageError:
         raise
     except Exception:
         await _park_what_fails(database, settings, url)
-        return await _settle(database, settings, url, requests, listed)
+        return await _settle(database, settings, url, requests, facets)
 
 
 def summary_of(request: OutsideRequest) -> str:
@@ -71,7 +70,7 @@ async def _park_what_fails(database: Database, settings: Settings, url: str) -> 
             raise
         except Exception as error:
             log.exception("event_parked", url=url, event_id=event_id)
-            cause = one_line(f"{type(error).__name__}: {error}".partition("\n")[0])
+            cause = describe_bug(error)
             await park_event(database, url, event_id, cause, settings.rotation)
 
 
@@ -80,7 +79,7 @@ async def _settle(
     settings: Settings,
     url: str,
     requests: Sequence[OutsideRequest] = (),
-    listed: Facets | None = None,
+    facets: Facets | None = None,
     only_id: int | None = None,
 ) -> NextStep:
     async with database.transaction() as connection:
@@ -113,8 +112,8 @@ async def _settle(
         await add_events(connection, handovers)
         await log_decisions(connection, url, logged)
     step = next_step(state, now)
-    if listed and step.phase and (facets := facets_of(state, settings)) != listed:
-        step = replace(step, facets=facets)
+    if facets and step.phase and (new_facets := facets_of(state, settings)) != facets:
+        step = replace(step, facets=new_facets)
     return replace(step, reason=logged[-1].summary) if logged and not step.phase else step
 
 

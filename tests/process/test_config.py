@@ -66,6 +66,7 @@ def test_a_file_reads_the_same_however_it_was_saved(load, encoding, newline):
         ("[[routes]]\nmatch = 'contains'\npath = ''", "routes[0].path"),
         ("[[routes]]\nmatch = 'prefix'\npath = 'p/'", "must start with /"),
         ("[[routes]]\nmatch = 'exact'\npath = '/'\nentity_prefix = '('", "regular expression"),
+        ("[renderer]\nblock_urls = ['re:a{99999999999}']", "regular expression"),
         ("[temporal]\naddress = 'http://t:7233'", "must be a host and port"),
         ("[temporal]\ntls_cert_file = 'a.pem'", "set both"),
         ("[server]\npublic_origin = 'https://a.example/x'", "with no path"),
@@ -99,6 +100,15 @@ def test_a_passthrough_route_ignores_its_other_keys_with_a_warning(load):
     settings = load("[[routes]]\nmatch='exact'\npath='/'\nmode='passthrough'\nquery_params=[]")
     assert settings.warnings() == ["routes[0] is passthrough, so it ignores query_params"]
     assert settings.route_table[0][1].query_params is None
+
+
+@pytest.mark.parametrize(("mode", "warnings"), [("prerender", 0), ("passthrough", 1)])
+def test_a_probe_rule_is_warned_of_a_scope_that_has_no_pages(load, mode, warnings):
+    settings = load(
+        f"[[routes]]\nmatch='prefix'\npath='/p/'\nmode='{mode}'\n"
+        "[[change_probe.rules]]\npath_pattern='^/p/'\ninvalidate_scope='route:prefix:/p/'"
+    )
+    assert sum("cannot invalidate" in warning for warning in settings.warnings()) == warnings
 
 
 @given(st.integers(0, 400 * 86_400_000))

@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.sitemaps.records import Errand, ErrandKind, Reading, WalkedDocument
 from rota.store.rows import from_row, is_any_of, to_row
-from rota.store.tables import walk_batches, walk_documents, walk_errands
+from rota.store.tables.sitemaps import walk_batches, walk_documents, walk_errands
 
 _QUEUE_DOCUMENTS = text("""
     INSERT INTO walk_documents (walk_id, url, parent_url, level)
@@ -63,11 +63,11 @@ async def next_document(connection: AsyncConnection, walk_id: int) -> WalkedDocu
 
 
 async def documents_with(
-    connection: AsyncConnection, walk_id: int, *readings: Reading
+    connection: AsyncConnection, walk_id: int, reading: Reading
 ) -> list[WalkedDocument]:
     query = (
         select(walk_documents)
-        .where(walk_documents.c.walk_id == walk_id, walk_documents.c.reading.in_(readings))
+        .where(walk_documents.c.walk_id == walk_id, walk_documents.c.reading == reading)
         .order_by(walk_documents.c.position)
     )
     return [from_row(WalkedDocument, row) for row in await connection.execute(query)]
