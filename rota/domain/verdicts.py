@@ -9,7 +9,9 @@ from rota.domain.settings import Settings
 from rota.domain.urls import BadUrlError, locate
 
 # `none` is short for "noindex, nofollow", except as the value in `max-image-preview: none`.
-_NOINDEX = re.compile(r"(?<![\w-])noindex(?![\w-])|(?:^|,)[ \t]*none[ \t]*(?:,|$)", re.I | re.M)
+NOINDEX = re.compile(
+    r"(?<![\w-])noindex(?![\w-])|(?:^|,|bot:)[ \t]*none[ \t]*(?:,|$)", re.IGNORECASE | re.MULTILINE
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +34,7 @@ def verdict_of(
     """`robots` holds the values of meta tags and headers; `canonical` is an absolute URL."""
     if status != 200:
         return Verdict("http-error")
-    if any(_NOINDEX.search(directives) for directives in robots):
+    if any(NOINDEX.search(directives) for directives in robots):
         return Verdict("noindex")
     return _canonical_verdict(url, canonical, settings, strict_canonical) if canonical else None
 

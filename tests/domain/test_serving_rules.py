@@ -59,6 +59,7 @@ def test_the_stored_encoding_is_kept_if_it_will_do():
         ({"content-type": "application/json"}, False),
         ({"x-robots-tag": "noarchive, NoIndex"}, False),
         ({"x-robots-tag": "googlebot: none"}, False),
+        ({"x-robots-tag": "noindex nofollow"}, False),
         ({"x-robots-tag": "max-image-preview: none"}, True),
         ({"link": '</a.css>; rel=preload, </p/1>; rel="canonical"'}, True),
         ({"link": "</p/2>; rel=canonical"}, False),

@@ -14,6 +14,7 @@ S = "https://shop.example"
         (200, ["index", "NoIndex,follow"], "noindex"),
         (200, ["nosnippet\ngooglebot: noindex"], "noindex"),
         (200, ["none"], "noindex"),
+        (200, ["googlebot: none"], "noindex"),
         (200, ["max-image-preview: none", "noimageindex", "noindexing"], "canonical-mismatch"),
     ],
 )

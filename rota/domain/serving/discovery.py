@@ -9,9 +9,9 @@ import ada_url
 from rota.domain.records import GONE, UrlState
 from rota.domain.settings import Settings
 from rota.domain.urls import BadUrlError, locate
+from rota.domain.verdicts import NOINDEX
 
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
-_NOINDEX = re.compile(r"(^|[,\n]|(?<!preview):)\s*(noindex|none)\s*($|[,\n])", re.IGNORECASE)
 _CANONICAL_LINK = re.compile(r'<([^>]*)>[^<]*?;\s*rel\s*=\s*"?[^";,<]*\bcanonical\b', re.IGNORECASE)
 
 
@@ -19,7 +19,7 @@ def is_live_page(url: str, status: int, headers: Mapping[str, str], settings: Se
     content_type = headers.get("content-type", "").partition(";")[0].strip().lower()
     if status != 200 or content_type not in _HTML_TYPES:
         return False
-    if _NOINDEX.search(headers.get("x-robots-tag", "")):
+    if NOINDEX.search(headers.get("x-robots-tag", "")):
         return False
     link = _CANONICAL_LINK.search(headers.get("link", "")[:8192])
     try:
