@@ -1,8 +1,6 @@
 import asyncio
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text
 
 from rota.domain.errors import OutageError
@@ -10,6 +8,22 @@ from rota.domain.settings.deployment import DatabaseSettings
 from rota.store.database import Database
 from rota.store.schema import check_schema, migrate
 from rota.store.tables import metadata
+
+# As PostgreSQL itself prints them. Alembic's comparison skips defaults, checks and predicates.
+DEFINITIONS = text("""
+    WITH own AS (
+        SELECT oid, relname::text FROM pg_class
+        WHERE relnamespace = 'public'::regnamespace AND relkind = 'r'
+            AND relname <> 'alembic_version'
+    )
+    SELECT relname, concat_ws(' ', attname, format_type(atttypid, atttypmod), attnotnull,
+        attcollation::regcollation, attidentity, attgenerated, pg_get_expr(adbin, adrelid))
+    FROM own JOIN pg_attribute ON attrelid = own.oid AND attnum > 0 AND NOT attisdropped
+        LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    UNION SELECT relname, pg_get_indexdef(indexrelid) FROM own JOIN pg_index ON indrelid = own.oid
+    UNION SELECT relname, pg_get_constraintdef(rule.oid)
+    FROM own JOIN pg_constraint AS rule ON conrelid = own.oid
+""")
 
 
 async def test_the_migrations_build_the_declared_tables_even_when_run_at_once(postgres):
@@ -20,10 +34,13 @@ async def test_the_migrations_build_the_declared_tables_even_when_run_at_once(po
         assert len(set(await asyncio.gather(migrate(settings), migrate(settings)))) == 1
         await check_schema(database)
         async with database.transaction() as connection:
-            differences = await connection.run_sync(
-                lambda sync: compare_metadata(MigrationContext.configure(sync), metadata)
-            )
-    assert differences == []
+            migrated = set(await connection.execute(DEFINITIONS))
+    blank = DatabaseSettings(url=await postgres.new_database(migrated=False))
+    async with Database(blank) as database, database.transaction() as connection:
+        await connection.run_sync(metadata.create_all)
+        declared = set(await connection.execute(DEFINITIONS))
+    assert migrated == declared
+    assert {table for table, _ in declared} == set(metadata.tables)
 
 
 async def test_a_later_versions_schema_is_used_as_it_is(postgres):
