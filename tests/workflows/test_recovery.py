@@ -114,6 +114,11 @@ async def test_a_restore_of_postgresql_alone_brings_every_rotation_back(
     await rota.add(*urls[1:], due="spread", render_interval="400d")
     await rota.outbox_drained()
     await until(lambda: rota.has_schedule("upkeep"))
+    await rota.add(site.url("/leased"), site.url("/posted"))
+    leased, posted = await rota.next_job(), await rota.next_job()
+    await rota.stop("worker")
+    await rota.post_html(posted, "signalled to the lost Temporal")
+    await until(lambda: rota.count("outbox WHERE kind = 'result' AND deliver_at IS NULL"))
     dumped = await dump_database(rota.settings.database.url.get_secret_value())
 
     database_url = await restore_database(postgres, dumped)
@@ -121,7 +126,11 @@ async def test_a_restore_of_postgresql_alone_brings_every_rotation_back(
     try:
         await restored.start("api", "worker")
         await until(lambda: restored.count("operations WHERE state = 'completed'"))
+        await restored.post_html(leased, "granted before the backup")
         await restored.outbox_drained()
+        for job in (leased, posted):
+            assert (await restored.crawl(job["url"])).cache == "hit"
+            assert await is_running(restored, job["url"])
         for url in urls:
             status = await (await restored.workflow(url)).query("status")
             assert (status["phase"], status["until"]) == (
