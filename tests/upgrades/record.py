@@ -3,12 +3,15 @@
 It runs every workflow on a real stack, and dumps the database in the middle of a walk.
 """
 
+import argparse
 import asyncio
 import gzip
 import json
 import re
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from unittest.mock import patch
 
 from bench.harness import scratch_postgres, scratch_temporal
 from rota.store.database import Database
@@ -17,6 +20,7 @@ from rota.store.revival import note_empty_temporal
 from tests.support.client import failed, rendered
 from tests.support.deployment import Deployment, deployment_settings
 from tests.support.dumps import dump_database
+from tests.support.histories import events_of, runs_of
 from tests.support.probing import ProbedShop, product, product_rule
 from tests.support.site import Site
 from tests.support.sitemaps import Maps
@@ -25,7 +29,7 @@ from tests.upgrades.surface import public_surface
 from worker import WORKFLOWS
 
 RELEASES = Path(__file__).with_name("releases")
-RUNS_PER_TYPE = 6
+RUNS_PER_TYPE = 12
 ROUTES = [
     {"match": "prefix", "path": "/p/", "negative_cache": True, "entity_prefix": r"^/p/\d+/"},
     {"match": "prefix", "path": "/cart", "mode": "passthrough"},
@@ -48,6 +52,49 @@ async def turn_rotations(shop):
     await shop.render(2)
 
 
+async def until_history_has(rota, workflow_id, kind, count=1):
+    client = await rota.temporal()
+
+    async def has_it():
+        runs = await runs_of(client.get_workflow_handle(workflow_id), client)
+        return len(events_of(runs, kind)) >= count
+
+    await until(has_it)
+
+
+async def fire_timers(rota, url):
+    """On a cadence, and then between the tries of a settle that fails."""
+    await rota.add(url, render_interval="1s")
+    for version_number in range(7):
+        await rota.render_next(version_number)
+    await rota.admin(f"targets?url={url}", method="DELETE")
+    await rota.outbox_drained()
+    await rota.add(url := f"{url}-outage", due="spread")
+    await rota.outbox_drained()
+    await rota.sql("ALTER TABLE decisions RENAME TO elsewhere")
+    await (workflow := await rota.workflow(url)).signal("ask", {"source": "a tool"})
+    await until_history_has(rota, workflow.id, "TIMER_FIRED")
+    await (await rota.schedule("upkeep")).trigger()
+    await until(lambda: rota.count("notes WHERE name = 'allocation'"))
+    await rota.sql("ALTER TABLE elsewhere RENAME TO decisions")
+    await rota.render_next("after the outage")
+
+
+async def drag_out_a_sweep(shop):
+    """It continues as new, waits for its turn on a timer, and is cancelled."""
+    rota = shop.rota
+    await rota.sql("UPDATE probe_pace SET free_at = now() + '4s'")
+    with patch("activities.operations.PAGE_S", 0.2):
+        workflow_id = (await shop.start())["workflow_id"]
+        await shop.ended()
+    await until_history_has(rota, workflow_id, "TIMER_FIRED")
+    with patch("activities.operations.PAGE_S", 0):
+        await shop.start()
+        await until_history_has(rota, workflow_id, "WORKFLOW_EXECUTION_CONTINUED_AS_NEW")
+        await (await rota.temporal()).get_workflow_handle(workflow_id).cancel()
+        await shop.ended()
+
+
 async def run_operations(shop, maps):
     rota = shop.rota
     await shop.counts()
@@ -63,12 +110,9 @@ async def run_operations(shop, maps):
         await note_empty_temporal(database)
     for name in ("upkeep", "sitemaps", "sweep", "canary"):
         await (await rota.schedule(name)).trigger()
-    await until(lambda: rota.count("notes WHERE name = 'allocation'"))
-    await until(
-        lambda: rota.count(
-            "operations WHERE author = 'the schedule' AND state <> 'running' HAVING count(*) = 2"
-        )
-    )
+    ended = "operations WHERE author = 'the schedule' AND state <> 'running'"
+    for kind in ("sweep", "canary"):
+        await until(partial(rota.count, f"{ended} AND kind = '{kind}'"))
 
 
 async def leave_work_undone(shop, maps, blocker):
@@ -111,7 +155,7 @@ async def histories_of(rota):
     return saved
 
 
-async def main():
+async def record(folder):
     async with scratch_postgres() as postgres, scratch_temporal() as temporal, Site() as site:
         probe = {"rules": [product_rule(site.url(""))], "canary": {"interval": "300d"}}
         settings = deployment_settings(
@@ -132,6 +176,8 @@ async def main():
         )
         try:
             await turn_rotations(shop)
+            await fire_timers(rota, site.url("/timed"))
+            await drag_out_a_sweep(shop)
             await run_operations(shop, maps)
             await leave_work_undone(shop, maps, blocker)
             histories = await histories_of(rota)
@@ -141,7 +187,6 @@ async def main():
         finally:
             await blocker.close()
             await rota.close()
-    folder = RELEASES / version("rota")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "surface.txt").write_text("\n".join(public_surface()) + "\n")
     (folder / "histories.json.gz").write_bytes(
@@ -157,4 +202,12 @@ async def commit_changes_unseen(rota, shop):
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replace", action="store_true", help="this version is not released yet")
+    release = RELEASES / version("rota")
+    if not parser.parse_args().replace and release.exists():
+        parser.error(
+            f"{release.name} is recorded, and a released recording never changes; "
+            "raise `version` in pyproject.toml, or pass --replace"
+        )
+    asyncio.run(record(release))

@@ -2,21 +2,29 @@
 
 from dataclasses import fields
 
+import typer
+
 from api.control import control_app
+from api.crawler.exchange import READ_HEADERS
+from api.crawler.recache import RECACHE_PATH
+from cli.main import app
 from docs.reference.generate import commands
+from rota.domain.fleet.wire import Heartbeat, Variant
 from rota.domain.messages import RotationStatus
 from rota.domain.metrics.catalogue import METRICS
 from rota.domain.settings import Settings
+from rota.domain.settings.probe_rules import ProbeRule
 from worker import WORKFLOWS
 from workflows.inbox import REQUEST_SIGNALS, WAKE_SIGNALS
 
 
 def public_surface():
-    return sorted({*_commands(), *_settings(), *_routes(), *_temporal(), *_metrics()})
+    parts = (_commands, _settings, _routes, _fleet, _crawlers, _temporal, _metrics)
+    return sorted({name for part in parts for name in part()})
 
 
 def _commands():
-    for name, command in commands():
+    for name, command in (("rota", typer.main.get_command(app)), *commands()):
         yield f"command {name}"
         for option in command.params:
             if option.param_type_name == "option":
@@ -26,8 +34,19 @@ def _commands():
 
 
 def _settings():
-    schema = Settings.model_json_schema()
-    yield from (f"setting {name}" for name in _fields(schema, schema["$defs"]))
+    yield from (f"setting {name}" for name in _fields_of(Settings))
+    yield from (f"setting change_probe.rules.{name}" for name in _fields_of(ProbeRule))
+
+
+def _fleet():
+    """Bodies that the bridge reads by hand, and so are missing from the OpenAPI document."""
+    yield from (f"fleet heartbeat takes {name}" for name in _fields_of(Heartbeat))
+    yield from (f"fleet variant takes {name}" for name in _fields_of(Variant))
+
+
+def _crawlers():
+    yield f"crawler POST {RECACHE_PATH}"
+    yield from (f"crawler header {name}" for name in READ_HEADERS)
 
 
 def _routes():
@@ -55,6 +74,11 @@ def _metrics():
     for metric in METRICS.values():
         yield f"metric {metric.exposed_name}"
         yield from (f"metric {metric.exposed_name} {label}" for label in metric.labels)
+
+
+def _fields_of(model):
+    schema = model.model_json_schema()
+    return _fields(schema, schema.get("$defs", {}))
 
 
 def _fields(schema, known, prefix=""):

@@ -15,6 +15,7 @@ from rota.store.tables import metadata
 from tests.support.client import ADMIN
 from tests.support.deployment import Deployment, deployment_settings
 from tests.support.dumps import restore_database
+from tests.support.histories import events_of, started
 from tests.support.ports import new_port
 from tests.upgrades.record import RELEASES, ROUTES
 from tests.upgrades.surface import public_surface
@@ -95,10 +96,16 @@ async def test_a_saved_database_migrates_and_opens_whole(release, postgres):
 
 async def test_this_versions_recording_is_complete(postgres):
     release, hint = RELEASES / version("rota"), "run: python -m tests.upgrades.record"
-    started = (
-        one.events[0].workflow_execution_started_event_attributes for one in histories_of(release)
-    )
-    assert {one.workflow_type.name for one in started} == {one.__name__ for one in WORKFLOWS}, hint
+    runs = histories_of(release)
+
+    def types_with(event):
+        return {started(run).workflow_type.name for run in runs if events_of([run], event)}
+
+    assert types_with("WORKFLOW_EXECUTION_STARTED") == {one.__name__ for one in WORKFLOWS}, hint
+    for event in ("TIMER_FIRED", "WORKFLOW_EXECUTION_CONTINUED_AS_NEW"):
+        assert types_with(event) >= {"Rotation", "ProbeSweep"}, event
+    assert "ProbeSweep" in types_with("WORKFLOW_EXECUTION_CANCELED")
+    assert "Upkeep" in types_with("ACTIVITY_TASK_FAILED")
     counts = await row_counts(await restored(postgres, release))
     assert [name for name in metadata.tables if not counts.get(name)] == [], hint
     assert (release / "surface.txt").read_text().splitlines() == public_surface(), hint
