@@ -15,7 +15,6 @@ from urllib.request import ProxyHandler, Request, build_opener
 from cli.stack.data_folder import DataFolder
 from rota.domain.errors import OutageError, RotaError, UrlsRejectedError
 from rota.domain.text import one_line
-from rota.process.config import load_settings
 
 TIMEOUT_S = 120
 
@@ -30,6 +29,8 @@ class AdminClient:
         """A running `rota up` is found by its data folder, and a deployment by its settings."""
         if running := DataFolder(data).read_running():
             return cls(running["control_url"], running["admin_token"])
+        from rota.process.config import load_settings  # Slow, and not needed above.
+
         settings = load_settings(config)
         if settings.auth.admin_token is None:
             raise RotaError(

@@ -2,7 +2,6 @@
 
 import io
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -15,7 +14,6 @@ from cli.commands import (
     plan,
     probe,
     purge,
-    render,
     reports,
     roles,
     sitemap,
@@ -23,12 +21,11 @@ from cli.commands import (
     status,
     targets,
 )
-from rota.process.lifecycle import one_line_failures
+from rota.domain.errors import RotaError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for commands in (
     stack,
-    render,
     targets,
     invalidate,
     purge,
@@ -47,6 +44,8 @@ app.add_typer(config.app, name="config")
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(f"rota {version('rota')}")
         raise typer.Exit
 
@@ -63,5 +62,7 @@ def rota(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The terminal may be ASCII only.
-    with one_line_failures():
+    try:
         app(prog_name="rota")
+    except RotaError as error:  # Not `one_line_failures`, whose module is slow to import.
+        sys.exit(f"error: {error}")

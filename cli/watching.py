@@ -2,18 +2,21 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
-
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from typing import TYPE_CHECKING, Any
 
 from cli.output import error_console
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 POLL_S = 0.25
 
 View = dict[str, Any]
 
 
-def progress_bar() -> Progress:
+def progress_bar() -> "Progress":
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
     return Progress(
         BarColumn(),
         MofNCompleteColumn(),

@@ -1,1 +1,5 @@
-"""The commands, a module per subject. Each imports its heavy libraries only when it runs."""
+"""The commands, a module per subject.
+
+Every run of `rota` imports them all. So a command imports the settings, asyncio, the logs and
+whatever uses those only when it runs.
+"""

@@ -9,8 +9,6 @@ from cli.commands import overrides
 from cli.options import Config, Json
 from cli.output import console, error_console, print_json
 from rota.domain.errors import BadInputError
-from rota.domain.settings.layers import masked_dump
-from rota.process.config import load_settings, require
 
 app = typer.Typer(help="Work with the settings.", no_args_is_help=True)
 app.add_typer(overrides.app)
@@ -23,6 +21,9 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Validate the settings file together with the ROTA_ environment variables."""
+    from rota.domain.settings.layers import masked_dump
+    from rota.process.config import load_settings, require
+
     try:
         settings = load_settings(file or config)
         require(settings, "domains")

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 import typer
 
 from cli.admin_client import AdminClient
-from cli.commands import probe_test
 from cli.options import DEFAULT_DATA, Config, Data, Json, Wait
 from cli.output import console, counts_line, print_fields, print_json
 from cli.watching import View, watch
@@ -14,7 +13,6 @@ from rota.domain.errors import RotaError
 Kind = Annotated[Literal["sweep", "canary"], typer.Argument(help="All URLs, or the sample.")]
 
 app = typer.Typer(help="Find changed pages without rendering them.", no_args_is_help=True)
-app.add_typer(probe_test.app)
 
 
 @app.command()
@@ -86,6 +84,16 @@ def status(config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = Fal
     fields.append(("Anchors", counts_line(found["anchors"]) or None))
     fields.append(("Render checks", counts_line(found["render_checks"]) or None))
     print_fields(fields)
+
+
+@app.command("test")
+def try_one(
+    url: str, config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = False
+) -> None:
+    """Probe one URL, and compare what its rule extracts with the stored page."""
+    from cli.trials.probe import try_rule
+
+    try_rule(url, config, data, as_json=as_json)
 
 
 def _counts(view: View) -> str:

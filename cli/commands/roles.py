@@ -1,14 +1,11 @@
 """One role each, for a deployment."""
 
-import asyncio
 from typing import Annotated
 
 import typer
 
 from cli.options import Config, Json
 from cli.output import console, print_json
-from rota.process.config import load_settings, require
-from rota.process.lifecycle import run_role
 
 PANEL = "Run one role of a deployment"
 
@@ -25,6 +22,8 @@ def api(
     """Serve crawlers, the render fleet and the admin API."""
     from api.processes import run_api_processes
     from api.server import run_api
+    from rota.process.config import load_settings
+    from rota.process.lifecycle import run_role
 
     settings = load_settings(config)
     if (count := processes or settings.server.processes) > 1:
@@ -36,6 +35,8 @@ def api(
 @app.command(rich_help_panel=PANEL)
 def worker(config: Config = None) -> None:
     """Run the Temporal workflows and their activities."""
+    from rota.process.config import load_settings
+    from rota.process.lifecycle import run_role
     from worker import run_worker
 
     run_role("worker", run_worker, load_settings(config))
@@ -45,6 +46,8 @@ def worker(config: Config = None) -> None:
 def renderer(config: Config = None) -> None:
     """Claim jobs and render them in Chromium."""
     from renderer.runner import run_renderer
+    from rota.process.config import load_settings
+    from rota.process.lifecycle import run_role
 
     run_role("renderer", run_renderer, load_settings(config))
 
@@ -52,6 +55,9 @@ def renderer(config: Config = None) -> None:
 @app.command(rich_help_panel=PANEL)
 def migrate(config: Config = None, as_json: Json = False) -> None:
     """Create or upgrade the PostgreSQL tables."""
+    import asyncio
+
+    from rota.process.config import load_settings, require
     from rota.store import schema
 
     settings = load_settings(config)

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from cli.admin_client import AdminClient
-from cli.commands import sitemap_check
 from cli.options import DEFAULT_DATA, Config, Data, Json, Wait
 from cli.output import console, print_json
 from cli.walks import print_walk, watch_walk
@@ -17,7 +16,6 @@ Revalidate = Annotated[
 ]
 
 app = typer.Typer(help="Keep the URLs of sitemaps in rotation.", no_args_is_help=True)
-app.add_typer(sitemap_check.app)
 
 
 @app.command()
@@ -89,6 +87,18 @@ def remove(
         console.print(f"Deleted; {answer['retired']} URLs retired." if wait else "Deleting.")
     if answer.get("error"):
         raise RotaError(f"the deletion stopped: {answer['error']}; run it again")
+
+
+@app.command()
+def check(
+    source: Annotated[str, typer.Argument(metavar="FILE_OR_URL")],
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Print the URLs of one sitemap document, or why it fails. Its children are not followed."""
+    from cli.trials.sitemap import check_document
+
+    check_document(source, config, as_json=as_json)
 
 
 def _follow(

@@ -1,27 +1,14 @@
 """Commands that run everything on this machine."""
 
-import asyncio
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from cli.admin_client import AdminClient
 from cli.options import DEFAULT_DATA, Config, Data, Json
-from cli.output import console, error_console, print_fields, print_json
-from cli.walks import print_walk, read_walk, urls_seen
-from cli.watching import POLL_S
-from rota.domain.domains import normalise_domain
-from rota.domain.errors import BadInputError, RotaError
-from rota.domain.urls import BadUrlError, parse_url
-from rota.process.config import FILE_VARIABLE, load_settings, variable_for
-from rota.process.lifecycle import in_background, until_signalled
-from rota.process.logs import configure_logs
+from rota.domain.errors import RotaError
 
 PANEL = "Run on this machine"
-# Whoever names a site is waiting to see its pages, and the renderer has nothing else to do.
-NEW_WINDOW = "2s"
 
 app = typer.Typer()
 
@@ -42,38 +29,9 @@ def up(
     as_json: Json = False,
 ) -> None:
     """Run all of Rota, with an embedded Temporal and PostgreSQL unless others are configured."""
-    from cli.stack.supervisor import running_stack
+    from cli.stack.up import run_up
 
-    configure_logs("up")
-    environment = {**os.environ, **({FILE_VARIABLE: str(config)} if config else {})}
-    settings = load_settings(environment=environment)
-    domains = list(settings.domains)
-    if site:
-        domains = list(dict.fromkeys([*domains, _domain_of(site)]))
-        if "new_window" not in settings.sitemap.model_fields_set:
-            environment[variable_for("sitemap.new_window")] = NEW_WINDOW
-    if not domains:
-        raise BadInputError(
-            "no site is allowed; run `rota up https://your.site`, or set domains in rota.toml"
-        )
-    environment[variable_for("domains")] = ",".join(domains)
-
-    async def run() -> None:
-        async with running_stack(environment, data, with_renderer=not no_renderer) as stack:
-            if as_json:
-                print_json(stack.links)
-            else:
-                console.print(
-                    f"Rota is up for {', '.join(domains)}. Ctrl-C stops it.", style="green"
-                )
-                print_fields(stack.labelled_links())
-            if site and not site.startswith("*."):
-                async with in_background(_walk_site(site, data, as_json=as_json)):
-                    await stack.watch()
-            await stack.watch()
-
-    asyncio.run(until_signalled(run()))
-    error_console.print("Stopped.")
+    run_up(site, config, data, with_renderer=not no_renderer, as_json=as_json)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -85,7 +43,11 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Watch a JavaScript shop become readable to a crawler, and follow a price change."""
+    import asyncio
+
     from cli.demo.tour import run_demo
+    from rota.process.lifecycle import until_signalled
+    from rota.process.logs import configure_logs
 
     configure_logs("demo")
     has_finished = asyncio.run(until_signalled(run_demo(data, once=once, as_json=as_json)))
@@ -93,26 +55,17 @@ def demo(
         raise RotaError("the demo was stopped before its end")
 
 
-async def _walk_site(site: str, data: Path, *, as_json: bool) -> None:
-    origin = parse_url(site if "://" in site else f"https://{site}").origin
-    client, root = AdminClient.find(None, data), f"{origin}/robots.txt"
-    try:
-        await asyncio.to_thread(client.call, "POST", "sitemaps", {"url": root})
-        walk = {"state": "running"}
-        while walk["state"] == "running":
-            await asyncio.sleep(POLL_S)
-            walk = await asyncio.to_thread(read_walk, client, root)
-    except RotaError as error:
-        error_console.print(f"warning: {root} was not walked: {error}", style="yellow")
-        return
-    if not as_json:
-        print_walk(walk)
-        if not (urls_seen(walk) or walk["not_modified"]):
-            console.print("Name a sitemap with `rota sitemap add URL`, or pages with `rota add`.")
+@app.command(rich_help_panel=PANEL)
+def render(
+    url: str,
+    device: Annotated[str, typer.Option(help="desktop, mobile or tablet.")] = "desktop",
+    screenshot: Annotated[
+        Path | None, typer.Option(help="Also save the page as a PNG file.")
+    ] = None,
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Print the HTML that a crawler would get. Exits 1, saying why, if it would get none."""
+    from cli.trials.render import render_once
 
-
-def _domain_of(site: str) -> str:
-    try:
-        return parse_url(site).host if "://" in site else normalise_domain(site)
-    except (BadUrlError, ValueError):
-        raise BadInputError(f"{site!r} is not a site; write it like https://shop.example") from None
+    render_once(url, device, screenshot, config, as_json=as_json)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
-from rich.progress import track
 
 from cli.admin_client import AdminClient
 from cli.options import DEFAULT_DATA, Config, Data, Json, UrlFile, Urls
@@ -172,8 +171,11 @@ def _each(entries: Sequence[Entry], call: Callable[[str], object]) -> list[Rejec
 
 
 def _with_progress(steps: Sequence[Step]) -> Iterable[Step]:
-    is_hidden = len(steps) < 2 or not error_console.is_terminal
-    return track(steps, "Sending", console=error_console, transient=True, disable=is_hidden)
+    if len(steps) < 2 or not error_console.is_terminal:
+        return steps
+    from rich.progress import track
+
+    return track(steps, "Sending", console=error_console, transient=True)
 
 
 def _report(counts: dict[str, int], rejected: list[Rejected], as_json: bool) -> None:

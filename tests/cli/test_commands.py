@@ -101,3 +101,10 @@ async def test_up_refuses_before_it_starts_anything(shell):
     with socket.create_server(("127.0.0.1", port := new_port())):
         busy = await shell.run("up", "shop.example", ROTA_SERVER__CONTROL_PORT=port)
     busy.assert_one_line_failure(f"port {port} is in use", "server.control_port")
+
+
+async def test_no_heavy_library_is_imported_before_a_command_needs_it(shell):
+    code = "import sys, cli.main; print(*sys.modules)"
+    imported = (await shell.run("-c", code, program=sys.executable)).out.split()
+    assert "typer" in imported
+    assert not {"asyncio", "pydantic", "rich.progress", "structlog"} & set(imported)

@@ -5,10 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-import typer
-
 from cli.admin_client import AdminClient
-from cli.options import DEFAULT_DATA, Config, Data, Json
 from cli.output import console, error_console, print_fields, print_json
 from rota.domain.errors import BadInputError, RotaError
 from rota.domain.probe.comparisons import Agreement, compare, fact_of
@@ -19,18 +16,14 @@ from rota.domain.settings import Settings
 from rota.domain.settings.probe_rules import ProbeRule
 from rota.domain.text import one_line
 from rota.domain.urls import BadUrlError, locate
+from rota.origin.client import OriginClient
+from rota.origin.probes import observe
 from rota.process.config import load_settings
 
 _WORDS = {True: "agrees", False: "DISAGREES", None: "void"}
 
-app = typer.Typer()
 
-
-@app.command("test")
-def try_rule(
-    url: str, config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = False
-) -> None:
-    """Probe one URL, and compare what its rule extracts with the stored page."""
+def try_rule(url: str, config: Path | None, data: Path, *, as_json: bool) -> None:
     settings = load_settings(config)
     for problem in settings.change_probe.problems:
         error_console.print(f"warning: {problem}", style="yellow")
@@ -68,8 +61,6 @@ def try_rule(
 
 
 async def _signature(probe: Probe, settings: Settings) -> str:
-    from rota.origin.client import OriginClient
-    from rota.origin.probes import observe
 
     async with OriginClient(settings) as origin:
         observation = await observe(origin, probe, settings.change_probe)

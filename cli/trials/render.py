@@ -3,13 +3,13 @@
 import asyncio
 import sys
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
-from cli.commands.stack import PANEL
-from cli.options import Config, Json
 from cli.output import error_console, print_json
+from renderer.engine import Engine
+from renderer.request import PageRequest
+from renderer.visit import Rendered
 from rota.domain.errors import BadInputError, RotaError
 from rota.domain.fleet.wire import Variant
 from rota.domain.settings import Settings
@@ -19,24 +19,10 @@ from rota.domain.urls import BadUrlError, locate
 from rota.process.config import load_settings
 from rota.process.logs import configure_logs
 
-app = typer.Typer()
 
-
-@app.command(rich_help_panel=PANEL)
-def render(
-    url: str,
-    device: Annotated[str, typer.Option(help="desktop, mobile or tablet.")] = "desktop",
-    screenshot: Annotated[
-        Path | None, typer.Option(help="Also save the page as a PNG file.")
-    ] = None,
-    config: Config = None,
-    as_json: Json = False,
+def render_once(
+    url: str, device: str, screenshot: Path | None, config: Path | None, *, as_json: bool
 ) -> None:
-    """Print the HTML that a crawler would get. Exits 1, saying why, if it would get none."""
-    from renderer.engine import Engine
-    from renderer.request import PageRequest
-    from renderer.visit import Rendered
-
     settings = load_settings(config)
     try:
         location = locate(url, settings)

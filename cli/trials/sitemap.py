@@ -3,33 +3,22 @@
 import asyncio
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from cli.options import Config, Json
 from cli.output import error_console, print_json
 from rota.domain.domains import is_allowed
 from rota.domain.errors import BadInputError, RotaError
 from rota.domain.settings import Settings
 from rota.domain.sitemaps.documents import MAX_DOCUMENT_BYTES, Document, DocumentError, Kind
 from rota.domain.sitemaps.entries import sitemap_address
+from rota.domain.sitemaps.parsing import read_document, read_robots
 from rota.domain.text import one_line
 from rota.domain.urls import BadUrlError, locate, parse_url
 from rota.process.config import load_settings
 
 MAX_INVALID_SHOWN = 20
 
-app = typer.Typer()
 
-
-@app.command()
-def check(
-    source: Annotated[str, typer.Argument(metavar="FILE_OR_URL")],
-    config: Config = None,
-    as_json: Json = False,
-) -> None:
-    """Print the URLs of one sitemap document, or why it fails. Its children are not followed."""
+def check_document(source: str, config: Path | None, *, as_json: bool) -> None:
     settings = load_settings(config)
     try:
         document = asyncio.run(_download(source, settings)) if "://" in source else _read(source)
@@ -48,7 +37,6 @@ def check(
 
 
 def _read(name: str) -> Document:
-    from rota.domain.sitemaps.parsing import read_document, read_robots
 
     path = Path(name)
     try:

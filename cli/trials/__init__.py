@@ -1,0 +1,1 @@
+"""One render, probe or sitemap, tried with no stack. Nothing is stored."""
