@@ -23,9 +23,9 @@ class Tab:
         self.frame_id = frame_id
         self._connection = connection
         self._session = session
-        self._crashed = asyncio.Event()
+        self._failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self._handlers: dict[str, list[Callable[[Message], None]]] = {}
-        self.on("Inspector.targetCrashed", lambda _: self._crashed.set())
+        self.on("Inspector.targetCrashed", lambda _: self._fail(_crash()))
         self.on(
             "Page.javascriptDialogOpening",
             lambda _: self.send("Page.handleJavaScriptDialog", accept=True),
@@ -35,8 +35,11 @@ class Tab:
         self._handlers.setdefault(event, []).append(handler)
 
     def dispatch(self, event: str, params: Message) -> None:
-        for handler in self._handlers.get(event, ()):
-            handler(params)
+        try:
+            for handler in self._handlers.get(event, ()):
+                handler(params)
+        except Exception as error:  # It would end the connection, which other pages share.
+            self._fail(error)
 
     def send(self, method: str, /, **params: Any) -> None:
         self._connection.send(method, self._session, **params)
@@ -63,13 +66,14 @@ class Tab:
         return answer["result"].get("value")
 
     async def watch(self) -> NoReturn:
-        """Raises when the page or its browser dies."""
-        crashed = asyncio.create_task(self._crashed.wait())
-        try:
-            await asyncio.wait([crashed, self._connection.reading], return_when="FIRST_COMPLETED")
-        finally:
-            crashed.cancel()
-        raise browser_gone() if self._connection.reading.done() else _crash()
+        """Raises when the page or its browser dies, or one of its events cannot be handled."""
+        endings: list[asyncio.Future[Any]] = [self._failure, self._connection.reading]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        raise browser_gone() if self._connection.reading.done() else self._failure.result()
+
+    def _fail(self, error: Exception) -> None:
+        if not self._failure.done():
+            self._failure.set_result(error)
 
 
 def invocation(function: str, *arguments: Any) -> str:

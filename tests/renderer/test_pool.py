@@ -7,7 +7,7 @@ from aiohttp import web
 
 from cli.stack.children import is_alive
 from renderer import engine as engine_module
-from renderer import pool, runner
+from renderer import interception, pool, runner
 from renderer.request import PageRequest
 from tests.support.ports import new_port
 from tests.support.waiting import until
@@ -61,6 +61,23 @@ async def test_a_killed_or_frozen_browser_is_the_renderers_fault(engine_with, si
         patched.setattr(engine_module, "HEALTH_LIMIT_S", 0.2)
         assert not await engine.is_healthy()
     assert await engine.is_healthy()
+
+
+async def test_a_fault_in_following_one_page_spares_the_others(engine_with, site, monkeypatch):
+    def overflow(_status, _headers):
+        raise OverflowError
+
+    monkeypatch.setattr(interception, "shared_lifetime_s", overflow)
+    engine = await engine_with()
+    url, release = held_page(site, "/held")
+    held = asyncio.create_task(engine.render(PageRequest(url, "desktop")))
+    await until(lambda: site.requests)
+    site.serve("/odd.js", "", content_type="text/javascript")
+    odd = site.serve("/odd", "<script src=/odd.js></script>")
+    error = (await engine.render(PageRequest(odd, "desktop")))[0].error
+    release.set()
+    assert "Held" in ((await held)[1] or "")
+    assert (error.code, error.retryable) == ("INTERNAL", False)
 
 
 async def test_a_drain_keeps_what_is_done_and_hands_back_the_rest(start_rota, site, monkeypatch):
