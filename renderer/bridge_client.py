@@ -102,7 +102,8 @@ class BridgeClient:
                 f"the bridge at {self.url} refused the credentials; "
                 "give it and the renderer the same auth.fleet_user and auth.fleet_password"
             )
-        if response.status == 409:
+        # A claim has no lease to lose, so its 409 is a proxy's.
+        if response.status == 409 and not url.endswith(CLAIM_PATH):
             raise LeaseLostError("the bridge has ended the lease")
         failure = BadInputError if response.status in (400, 413) else OutageError
         raise failure(f"the bridge at {url} answered {answer}")

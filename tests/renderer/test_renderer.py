@@ -1,8 +1,11 @@
 import pytest
 from aiohttp import web
 
+from renderer.bridge_client import BridgeClient
 from renderer.chromium import find_chromium
-from rota.domain.errors import RotaError
+from rota.domain.errors import OutageError, RotaError
+from rota.domain.fleet.wire import CLAIM_PATH
+from rota.domain.settings import Settings
 from tests.support.waiting import until
 
 APP = """<!doctype html><body><script>
@@ -59,3 +62,12 @@ async def test_heartbeats_carry_a_render_past_its_first_lease(start_rota, site):
     await rota.add(url := site.handle("/slow", answer_after_one_lease))
     await rota.explain_when(url, lambda found: found["pages"])
     assert [request.path for request in site.requests].count("/slow") == 1
+
+
+@pytest.mark.parametrize("status", [200, 400, 409, 502])
+async def test_a_proxys_answer_to_a_claim_is_only_an_outage(site, status):
+    site.serve(CLAIM_PATH, "not a bridge", status=status)
+    settings = Settings(auth={"fleet_password": "x"}, renderer={"bridge_url": site.url("")})
+    async with BridgeClient(settings) as bridge:
+        with pytest.raises(OutageError):
+            await bridge.claim(1)
