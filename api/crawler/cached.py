@@ -65,7 +65,7 @@ class PageSender:
             or entry.forms.get((False, encoding))
             or await self._make_form(exchange, entry, False, encoding)
         )
-        headers = [*form.headers, (b"age", b"%d" % entry.age_s)]
+        headers = entry.headers_of(form)
         if read.page.status == 200 and is_unmodified(
             exchange.header("if-none-match"),
             exchange.header("if-modified-since"),

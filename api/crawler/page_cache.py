@@ -53,6 +53,10 @@ class Entry:
     def age_s(self) -> float:
         return self.age_when_read_s + time.monotonic() - self.read_at
 
+    def headers_of(self, form: Form) -> RawHeaders:
+        """A new list, with the page's age as it is now."""
+        return [*form.headers, (b"age", b"%d" % self.age_s)]
+
 
 class PageCache:
     def __init__(self, reader: PageReader, listener: Listener, settings: Settings) -> None:

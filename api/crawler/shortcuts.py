@@ -48,11 +48,8 @@ class Shortcuts:
         began = time.monotonic()
         if entry is None or began >= entry.hit_until or not (form := entry.forms.get(kind)):
             return None
-        headers = [
-            *form.headers,
-            (b"age", b"%d" % entry.age_s),
-            (b"content-length", b"%d" % len(form.body)),
-        ]
+        headers = entry.headers_of(form)
+        headers.append((b"content-length", b"%d" % len(form.body)))
         await send(
             {"type": "http.response.start", "status": entry.read.page.status, "headers": headers}
         )
