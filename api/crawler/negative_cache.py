@@ -7,8 +7,9 @@ from contextlib import suppress
 from api.crawler.aftermath import Aftermath
 from api.crawler.exchange import Exchange, picked
 from api.crawler.ingress import Wanted
+from api.crawler.origin_bodies import send_body
 from api.crawler.page_cache import READ_TIMEOUT_S
-from api.crawler.proxy import RELAYED, OriginAnswer, Proxy, joined_headers, send_body
+from api.crawler.proxy import RELAYED, OriginAnswer, Proxy, joined_headers
 from rota.domain.errors import OutageError
 from rota.domain.serving.bots import bot_label, is_among
 from rota.domain.serving.discovery import is_live_page

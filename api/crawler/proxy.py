@@ -1,7 +1,6 @@
 """Answers with what the origin says, streamed."""
 
 import asyncio
-import zlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
@@ -10,21 +9,20 @@ import ada_url
 from aiohttp import ClientError, ClientResponse
 
 from api.crawler.cached import KEPT_ON_304
-from api.crawler.exchange import STALL_LIMIT_S, Exchange, Headers, picked
+from api.crawler.exchange import Exchange, Headers, picked
 from api.crawler.ingress import Wanted
+from api.crawler.origin_bodies import send_body, takes_gzip
 from rota.domain.devices import profile_of
-from rota.domain.encodings import is_accepted
 from rota.domain.routes import RouteClass
 from rota.domain.serving.negative import MAX_NEGATIVE_BYTES
 from rota.domain.serving.negotiation import is_unmodified
 from rota.domain.settings import Settings
-from rota.origin.client import OriginClient, OriginError
+from rota.origin.client import OriginClient
 from rota.process.lifecycle import run_together
 
 DRAIN_BYTES = 1024 * 1024
 DRAIN_LIMIT_S = 5
 
-_CHUNK_BYTES = 65_536
 _NOT_FORWARDED = frozenset(
     [
         "accept-encoding",
@@ -71,7 +69,7 @@ class Proxy:
         wanted: Wanted,
         *,
         allows_304: bool,
-        wants_body: Callable[[OriginAnswer], bool] = lambda _: False,
+        wants_body: Callable[[OriginAnswer], bool],
     ) -> OriginAnswer | None:
         """None if the crawler left first. Raises `OriginError`, before or after the headers."""
         if exchange.has_body:
@@ -134,7 +132,7 @@ class Proxy:
             # The shell has not changed, so the origin's 304 would confirm an outdated render.
             *(() if allows_304 else _VALIDATORS),
             # Part of a gzip stream could not be decoded for a crawler that takes none.
-            *(() if _takes_gzip(exchange) else ("range", "if-range")),
+            *(() if takes_gzip(exchange) else ("range", "if-range")),
         }
         return [
             (name, value)
@@ -147,33 +145,10 @@ def joined_headers(response: ClientResponse) -> dict[str, str]:
     return {name.lower(): "\n".join(response.headers.getall(name)) for name in response.headers}
 
 
-async def send_body(
-    exchange: Exchange, status: int, headers: dict[str, str], chunks: AsyncIterator[bytes]
-) -> None:
-    """Send an origin's body, decoded if the crawler does not take gzip."""
-    if headers.get("content-encoding", "").lower() == "gzip":
-        if not _takes_gzip(exchange):
-            del headers["content-encoding"]
-            headers.pop("content-length", None)
-            chunks = _gunzipped(chunks)
-        elif "content-length" not in headers and status != 206:
-            # With no length, the end of the connection could pass for the end of the body.
-            chunks = _gunzipped(chunks, only_check=True)
-    await exchange.start(status, exchange.raw_headers(headers.items()))
-    async for chunk in chunks:
-        async with asyncio.timeout(STALL_LIMIT_S):
-            await exchange.write(chunk)
-    await exchange.write(b"", is_last=True)
-
-
 async def _early_departure(exchange: Exchange) -> None:
     await exchange.departure()
     if exchange.has_ended:
         await asyncio.Event().wait()  # That was only the end of the answer.
-
-
-def _takes_gzip(exchange: Exchange) -> bool:
-    return is_accepted("gzip", exchange.header("accept-encoding") or "")
 
 
 def _is_known_to(exchange: Exchange, answer: OriginAnswer) -> bool:
@@ -193,30 +168,6 @@ async def _chunks(response: ClientResponse, kept: bytearray | None) -> AsyncIter
         if kept is not None and len(kept) <= MAX_NEGATIVE_BYTES:
             kept += chunk
         yield chunk
-
-
-async def _gunzipped(
-    chunks: AsyncIterator[bytes], *, only_check: bool = False
-) -> AsyncIterator[bytes]:
-    """Raises unless the gzip stream is whole. With `only_check`, it passes through as it is."""
-    stream = None
-    try:
-        async for chunk in chunks:
-            left, decoded = chunk, b""
-            while left or len(decoded) == _CHUNK_BYTES:
-                if stream is None or (stream.eof and left):  # A stream may have several members.
-                    stream = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
-                decoded = stream.decompress(left, _CHUNK_BYTES)
-                left = stream.unused_data if stream.eof else stream.unconsumed_tail
-                if decoded and not only_check:
-                    yield decoded
-                await asyncio.sleep(0)  # A small chunk can decode to a great deal.
-            if only_check:
-                yield chunk
-    except zlib.error as error:
-        raise OriginError("the origin's gzip stream is broken") from error
-    if stream and not stream.eof:
-        raise OriginError("the origin's gzip stream was cut off")
 
 
 async def _drain(response: ClientResponse) -> None:
