@@ -1,4 +1,4 @@
-"""How the admin API shows long work."""
+"""How the admin API begins, shows and cancels long work."""
 
 from dataclasses import asdict
 from typing import Any
@@ -6,8 +6,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from api.admin.common import Instant
+from api.services import Services
+from rota.domain.errors import ConflictError, NotFoundError
 from rota.domain.operations import Operation, OperationKind, OperationState, operation_workflow_id
 from rota.domain.settings import Settings
+from rota.store.operations import begin_operation, end_operation, read_operation
 from workflows.client import workflow_link
 
 
@@ -34,3 +37,28 @@ def operation_fields(operation: Operation, settings: Settings) -> dict[str, Any]
     """Its own data, and all that an `OperationView` has."""
     handle = started(operation.kind, operation.key, settings)
     return {**asdict(operation), **operation.data, **handle.model_dump()}
+
+
+async def begin(
+    services: Services, kind: OperationKind, data: BaseModel, author: str, *, if_running: str
+) -> Started:
+    async with services.database.transaction() as connection:
+        if not await begin_operation(connection, kind, "", data, author):
+            raise ConflictError(if_running)
+    return started(kind, "", services.settings)
+
+
+async def latest_fields(
+    services: Services, kind: OperationKind, key: str = "", *, if_none: str
+) -> dict[str, Any]:
+    async with services.database.autocommit() as connection:
+        operation = await read_operation(connection, kind, key)
+    if operation is None:
+        raise NotFoundError(if_none)
+    return operation_fields(operation, services.settings)
+
+
+async def cancel(services: Services, kind: OperationKind) -> None:
+    async with services.database.autocommit() as connection:
+        if not await end_operation(connection, kind, "", OperationState.CANCELLED):
+            raise ConflictError(f"no {kind} is running")

@@ -7,12 +7,18 @@ from pydantic import BaseModel
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from api.admin.common import AdminRequest, Author, Instant, admin_router
-from api.admin.operations import OperationView, Started, operation_fields, started
+from api.admin.operations import (
+    OperationView,
+    Started,
+    cancel,
+    operation_fields,
+    started,
+)
 from api.services import UsesServices
 from rota.domain.errors import ConflictError
 from rota.domain.metrics.catalogue import PROBE_ANCHORS, PROBE_RENDER_CHECKS, Metric
 from rota.domain.metrics.meter import Sample
-from rota.domain.operations import Operation, OperationKind, OperationState
+from rota.domain.operations import Operation, OperationKind
 from rota.domain.probe.clock import next_anchor, next_canary
 from rota.domain.probe.guard import Guard
 from rota.domain.probe.passes import Pass, PassCounts
@@ -22,7 +28,7 @@ from rota.domain.settings.probe_rules import ProbeRule
 from rota.domain.times import EPOCH
 from rota.store.database import read_clock
 from rota.store.metrics.rollups import read_totals
-from rota.store.operations import end_operation, read_operation
+from rota.store.operations import read_operation
 from rota.store.probe.guards import read_guards
 from rota.store.probe.memory import read_ended_pass
 from rota.store.probe.passes import begin_pass
@@ -88,9 +94,7 @@ async def start_pass(asked: NewPass, services: UsesServices, author: Author) -> 
 
 @router.delete("/probe", status_code=204)
 async def cancel_pass(kind: PassKind, services: UsesServices) -> None:
-    async with services.database.autocommit() as connection:
-        if not await end_operation(connection, OperationKind(kind), "", OperationState.CANCELLED):
-            raise ConflictError(f"no {kind} is running")
+    await cancel(services, OperationKind(kind))
 
 
 @router.get("/probe")

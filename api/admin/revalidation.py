@@ -7,15 +7,19 @@ from fastapi import Response
 from pydantic import BaseModel, model_validator
 
 from api.admin.common import AdminRequest, Author, admin_router
-from api.admin.operations import OperationView, Started, operation_fields, started
+from api.admin.operations import (
+    OperationView,
+    Started,
+    begin,
+    latest_fields,
+)
 from api.admin.sitemaps import address_or_refuse
 from api.services import Services, UsesServices
-from rota.domain.errors import BadInputError, ConflictError, NotFoundError
+from rota.domain.errors import BadInputError, NotFoundError
 from rota.domain.operations import OperationKind
 from rota.domain.revalidation import Revalidation
 from rota.domain.routes import DEFAULT_ROUTE, route_name
 from rota.store.browsing import target_urls_after
-from rota.store.operations import begin_operation, read_operation
 from rota.store.sitemaps.records import read_sitemap
 
 URLS_PER_READ = 20_000
@@ -55,22 +59,19 @@ async def revalidate_bulk(
     if asked.dry_run:
         response.status_code = 200
         return BulkCount(count=await _count(revalidation, services))
-    async with services.database.transaction() as connection:
-        if not await begin_operation(
-            connection, OperationKind.REVALIDATION, "", revalidation, author
-        ):
-            raise ConflictError("a bulk revalidation is running; wait for it")
-    return started(OperationKind.REVALIDATION, "", services.settings)
+    refusal = "a bulk revalidation is running; wait for it"
+    return await begin(
+        services, OperationKind.REVALIDATION, revalidation, author, if_running=refusal
+    )
 
 
 @router.get("/revalidate-bulk")
 async def revalidation_progress(services: UsesServices) -> RevalidationView:
     """The latest one."""
-    async with services.database.autocommit() as connection:
-        operation = await read_operation(connection, OperationKind.REVALIDATION)
-    if operation is None:
-        raise NotFoundError("there has been no bulk revalidation")
-    return RevalidationView(**operation_fields(operation, services.settings))
+    fields = await latest_fields(
+        services, OperationKind.REVALIDATION, if_none="there has been no bulk revalidation"
+    )
+    return RevalidationView(**fields)
 
 
 async def _planned(asked: BulkRequest, services: Services) -> Revalidation:

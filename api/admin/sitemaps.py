@@ -8,7 +8,13 @@ from pydantic import BaseModel
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from api.admin.common import AdminRequest, Author, Instant, Limit, Paged, admin_router, refused
-from api.admin.operations import OperationView, Started, operation_fields, started
+from api.admin.operations import (
+    OperationView,
+    Started,
+    latest_fields,
+    operation_fields,
+    started,
+)
 from api.services import UsesServices
 from rota.domain.domains import is_allowed
 from rota.domain.errors import NotFoundError
@@ -29,6 +35,8 @@ from rota.store.sitemaps.roots import (
     root_totals,
     walk_all,
 )
+
+_NOT_A_ROOT = "that is not a registered root; add it, or see `rota sitemap list`"
 
 router = admin_router()
 
@@ -125,7 +133,7 @@ async def walk_roots(
     only = None if asked.url is None else address_or_refuse(asked.url)
     begun = await walk_all(services.database, Walk(revalidate=asked.revalidate), author, only)
     if only and not begun:
-        raise NotFoundError("that is not a registered root; add it, or see `rota sitemap list`")
+        raise NotFoundError(_NOT_A_ROOT)
     return [_walk_started(url, has_begun, services.settings) for url, has_begun in begun.items()]
 
 
@@ -135,7 +143,7 @@ async def walk_progress(url: str, services: UsesServices) -> WalkView:
     async with services.database.snapshot() as connection:
         walk = await _walk(connection, address_or_refuse(url), services.settings)
     if walk is None:
-        raise NotFoundError("that is not a registered root; add it, or see `rota sitemap list`")
+        raise NotFoundError(_NOT_A_ROOT)
     return walk
 
 
@@ -163,11 +171,13 @@ async def remove_sitemap(url: str, services: UsesServices, author: Author) -> St
 
 @router.get("/sitemaps/removal")
 async def removal_progress(url: str, services: UsesServices) -> RemovalView:
-    async with services.database.autocommit() as connection:
-        removal = await read_operation(connection, OperationKind.REMOVAL, address_or_refuse(url))
-    if removal is None:
-        raise NotFoundError("that sitemap was never deleted")
-    return RemovalView(**operation_fields(removal, services.settings))
+    fields = await latest_fields(
+        services,
+        OperationKind.REMOVAL,
+        address_or_refuse(url),
+        if_none="that sitemap was never deleted",
+    )
+    return RemovalView(**fields)
 
 
 def address_or_refuse(raw: str) -> str:
