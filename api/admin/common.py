@@ -1,26 +1,21 @@
 """What all admin routes have in common."""
 
-import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Generic, Self, TypeVar
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Depends, Query, Request
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, PlainSerializer, WithJsonSchema
 
 from api.auth import require_admin
-from api.failures import FAILURE_RESPONSES, Rejection
+from api.failures import FAILURE_RESPONSES
 from api.request_bodies import guarded_route
-from rota.domain.errors import UrlsRejectedError
-from rota.domain.settings import Settings
-from rota.domain.text import one_line, storable
+from rota.domain.text import one_line
 from rota.domain.times import format_instant
-from rota.domain.urls import BadUrlError, Location, locate
 
 AUTHOR_HEADER = "x-rota-author"
 READ_LIMIT_S = 3
-MAX_URLS_PER_REQUEST = 10_000
 MAX_BODY_BYTES = 32 * 1024 * 1024
 
 Instant = Annotated[
@@ -30,15 +25,10 @@ Instant = Annotated[
 ]
 Item = TypeVar("Item")
 Limit = Annotated[int, Query(ge=1, le=500)]
-UrlList = Annotated[list[str], Field(max_length=MAX_URLS_PER_REQUEST)]
 
 
 class AdminRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
-
-
-class OneUrl(AdminRequest):
-    url: str
 
 
 class Paged(BaseModel, Generic[Item]):
@@ -70,32 +60,3 @@ def admin_router(prefix: str = "/admin") -> APIRouter:
         tags=["admin"],
         responses=FAILURE_RESPONSES,
     )
-
-
-def refused(raw: str, reason: object) -> UrlsRejectedError:
-    return UrlsRejectedError([{"url": storable(raw), "reason": str(reason)}])
-
-
-def locate_or_refuse(raw: str, settings: Settings) -> Location:
-    try:
-        return locate(raw, settings)
-    except BadUrlError as error:
-        raise refused(raw, error) from None
-
-
-async def sift_urls(
-    raw_urls: Sequence[str], settings: Settings, canonical: Callable[[str, Settings], str]
-) -> tuple[list[str], list[Rejection]]:
-    """The URLs that `canonical` takes, and the reasons for the others."""
-
-    def sift() -> tuple[list[str], list[Rejection]]:
-        urls, rejected = [], []
-        for raw in raw_urls:
-            try:
-                urls.append(canonical(raw, settings))
-            except BadUrlError as error:
-                rejected.append(Rejection(url=storable(raw), reason=str(error)))
-        return urls, rejected
-
-    # Ten thousand URLs would hold up the crawlers that this process serves.
-    return await asyncio.to_thread(sift)

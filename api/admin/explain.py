@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from api.admin.cadence import AdaptiveView
-from api.admin.common import Instant, OneUrl, admin_router, locate_or_refuse
+from api.admin.common import Instant, admin_router
+from api.admin.urls import OneUrl, locate_or_refuse
 from api.services import UsesServices
 from rota.domain.events import EventKind
 from rota.domain.freshness import ServeStatus, cause_of, serve_status

@@ -5,7 +5,8 @@ import asyncio
 from fastapi import Response
 from pydantic import BaseModel
 
-from api.admin.common import Instant, Limit, Paged, admin_router, locate_or_refuse
+from api.admin.common import Instant, Limit, Paged, admin_router
+from api.admin.urls import locate_or_refuse
 from api.services import UsesServices
 from rota.domain.encodings import decode
 from rota.domain.errors import NotFoundError

@@ -4,17 +4,8 @@ from typing import Self
 
 from pydantic import BaseModel, model_validator
 
-from api.admin.common import (
-    AdminRequest,
-    Author,
-    Instant,
-    OneUrl,
-    UrlList,
-    admin_router,
-    locate_or_refuse,
-    refused,
-    sift_urls,
-)
+from api.admin.common import AdminRequest, Author, Instant, admin_router
+from api.admin.urls import OneUrl, UrlList, locate_or_refuse, refused, sift_urls
 from api.failures import Rejection
 from api.services import UsesServices
 from rota.domain.errors import BadInputError, UrlsRejectedError

@@ -13,7 +13,7 @@ from api.admin.operations import (
     begin,
     latest_fields,
 )
-from api.admin.sitemaps import address_or_refuse
+from api.admin.urls import address_or_refuse
 from api.services import Services, UsesServices
 from rota.domain.errors import BadInputError, NotFoundError
 from rota.domain.operations import OperationKind

@@ -7,7 +7,7 @@ from fastapi import Query
 from pydantic import BaseModel
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from api.admin.common import AdminRequest, Author, Instant, Limit, Paged, admin_router, refused
+from api.admin.common import AdminRequest, Author, Instant, Limit, Paged, admin_router
 from api.admin.operations import (
     OperationView,
     Started,
@@ -15,17 +15,17 @@ from api.admin.operations import (
     operation_fields,
     started,
 )
+from api.admin.urls import address_or_refuse, refused
 from api.services import UsesServices
 from rota.domain.domains import is_allowed
 from rota.domain.errors import NotFoundError
 from rota.domain.operations import OperationKind
 from rota.domain.settings import Settings
 from rota.domain.sitemaps.documents import Kind
-from rota.domain.sitemaps.entries import sitemap_address
 from rota.domain.sitemaps.progress import Stage, Walk, WalkCounts
 from rota.domain.sitemaps.records import HoldReason
 from rota.domain.text import storable
-from rota.domain.urls import BadUrlError, parse_url
+from rota.domain.urls import parse_url
 from rota.store.operations import read_operation
 from rota.store.sitemaps.hold_backs import HoldBack, read_hold_backs
 from rota.store.sitemaps.records import read_sitemap
@@ -178,13 +178,6 @@ async def removal_progress(url: str, services: UsesServices) -> RemovalView:
         if_none="that sitemap was never deleted",
     )
     return RemovalView(**fields)
-
-
-def address_or_refuse(raw: str) -> str:
-    try:
-        return sitemap_address(raw)
-    except BadUrlError as error:
-        raise refused(raw, error) from None
 
 
 def _walk_started(url: str, has_begun: bool, settings: Settings) -> WalkStarted:

@@ -4,14 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from api.admin.common import (
-    AdminRequest,
-    Author,
-    UrlList,
-    admin_router,
-    locate_or_refuse,
-    sift_urls,
-)
+from api.admin.common import AdminRequest, Author, admin_router
+from api.admin.urls import UrlList, locate_or_refuse, sift_urls
 from api.failures import Rejection
 from api.services import UsesServices
 from rota.domain.keys import is_keyable

@@ -9,7 +9,7 @@ from fastapi import Response
 from pydantic import BaseModel, ConfigDict
 
 from api.admin import config, explain, invalidations, overview, pause, probe, requests, sitemaps
-from api.admin.common import OneUrl
+from api.admin.urls import OneUrl, address_or_refuse
 from api.console import formats
 from api.services import Services
 from rota.domain.errors import ConflictError
@@ -224,7 +224,7 @@ class WalkSitemap(Action):
             "The root is registered if it is new, and read with all below it. "
             "New URLs are admitted, and those that are no longer listed depart."
         )
-        return Preview("Walk this sitemap", effect, {"Root": sitemaps.address_or_refuse(self.url)})
+        return Preview("Walk this sitemap", effect, {"Root": address_or_refuse(self.url)})
 
     async def perform(self, services: Services, author: str) -> None:
         if not (await sitemaps.add_root(sitemaps.NewRoot(url=self.url), services, author)).started:

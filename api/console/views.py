@@ -15,7 +15,7 @@ from api.admin import (
     sitemaps,
     traffic,
 )
-from api.admin.common import OneUrl
+from api.admin.urls import OneUrl
 from api.console.actions import ACTIONS
 from api.console.charts.boards import DEFAULT_RANGE, RANGES, read_board
 from api.console.charts.catalogue import SECTIONS
