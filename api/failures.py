@@ -49,6 +49,10 @@ FAILURE_RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
+def status_of(error: Exception) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
+
+
 async def answer_failure(_request: Request, error: Exception) -> Response:
     match error:
         case HTTPException():
@@ -57,6 +61,6 @@ async def answer_failure(_request: Request, error: Exception) -> Response:
             return JSONResponse({"error": describe_problems(error.errors())}, 400)
         case UrlsRejectedError():
             return JSONResponse({"error": str(error), "rejected": error.rejected}, 400)
-    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    status = status_of(error)
     headers = {"retry-after": str(RETRY_AFTER_S)} if status in (429, 503) else None
     return JSONResponse({"error": str(error)}, status, headers)

@@ -10,8 +10,9 @@ from pydantic import ValidationError
 
 from api.console.guards import HOME, require_session
 from api.console.pages import page
+from api.failures import status_of
 from api.request_bodies import guarded_route
-from rota.domain import errors
+from rota.domain.errors import RotaError
 from rota.domain.validation import describe_problems
 
 MAX_FORM_BYTES = 256 * 1024
@@ -26,12 +27,6 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "cross-origin-opener-policy": "same-origin",
     "cache-control": "no-store",
-}
-_STATUSES: dict[type[Exception], int] = {
-    errors.NotFoundError: 404,
-    errors.ConflictError: 409,
-    errors.BusyError: 429,
-    errors.OutageError: 503,
 }
 
 
@@ -57,8 +52,8 @@ def _as_pages(
             response.headers.update(error.headers or {})
         except (ValidationError, RequestValidationError) as error:
             response = _failure(request, 400, describe_problems(error.errors()))
-        except errors.RotaError as error:
-            response = _failure(request, _STATUSES.get(type(error), 400), str(error))
+        except RotaError as error:
+            response = _failure(request, status_of(error), str(error))
         for name, value in _HEADERS.items():
             response.headers.setdefault(name, value)
         return response

@@ -6,4 +6,4 @@ from importlib.resources import files
 
 @cache
 def load(name: str) -> str:
-    return (files(__name__) / f"{name.removesuffix('.js')}.js").read_text(encoding="utf-8")
+    return (files(__name__) / f"{name}.js").read_text(encoding="utf-8")

@@ -89,13 +89,13 @@ def shares(
     return Chart(title, (metric,), read, "share", formats.share, role="worker")
 
 
-def gauges(title: str, unit: str, flagged: str = "", note: str = "", **named: Metric) -> Chart:
+def gauges(title: str, unit: str, flagged: str = "", **named: Metric) -> Chart:
     def read(span: Span) -> Values:
         return {formats.words(name): span.gauge(metric) for name, metric in named.items()}
 
     shown = formats.seconds if unit == "time" else formats.count
     metrics = tuple(named.values())
-    return Chart(title, metrics, read, unit, shown, "gauges", flagged=flagged.split(), note=note)
+    return Chart(title, metrics, read, unit, shown, "gauges", flagged=flagged.split())
 
 
 def times_table(title: str, metric: Metric, by: str) -> Table:
