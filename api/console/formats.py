@@ -16,7 +16,9 @@ def count(value: float | None) -> str:
         return NO_DATA
     if abs(value) >= 1e6:
         return f"{_short(value / 1e6)}M"
-    return f"{value:,.0f}" if abs(value) >= 100 else _short(value)
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return _short(value, 1 if abs(value) >= 10 else 2)
 
 
 def seconds(value: float | None) -> str:

@@ -80,7 +80,7 @@ def _show(bar: Progress, task: TaskID, share: float) -> None:
 
 
 def _print(results: dict[str, View], site: Site, days: float, render_s: float) -> None:
-    console.print(f"{site.urls:,} URLs over {days:g} days, at {render_s:.2g}s a render")
+    console.print(f"{site.urls:,} URLs over {days:g} days, at {round(render_s, 3):g}s a render")
     rows = [
         {
             "mode": mode,

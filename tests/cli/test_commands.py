@@ -108,3 +108,10 @@ async def test_no_heavy_library_is_imported_before_a_command_needs_it(shell):
     imported = (await shell.run("-c", code, program=sys.executable)).out.split()
     assert "typer" in imported
     assert not {"asyncio", "pydantic", "rich.progress", "structlog"} & set(imported)
+
+
+async def test_a_plan_shows_a_long_render_time_in_full(shell):
+    planned = await shell.run(
+        "plan", "--synthetic", "--urls", 5, "--days", 2, "--render-seconds", 120
+    )
+    assert planned.out.startswith("5 URLs over 2 days, at 120s a render")

@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from api.console import formats
 from api.console.charts import derived
 from api.console.charts.catalogue import SECTIONS
 from api.console.charts.drawing import draw
@@ -84,6 +85,14 @@ def test_net_offload_counts_all_that_reaches_the_origin():
     ]
     assert derived.offload(span_of(samples))["net offload"] == 0.8
     assert derived.offload(span_of([]))["net offload"] is None
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [(0.126, "0.13"), (1.234, "1.23"), (12.34, "12.3"), (60.01, "60"), (1200.4, "1,200")],
+)
+def test_a_count_is_rounded_more_as_it_grows(value, shown):
+    assert formats.count(value) == shown
 
 
 async def test_the_query_cache_is_bounded_in_size_and_age():
