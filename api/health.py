@@ -35,15 +35,15 @@ async def healthz() -> dict[str, str]:
 async def readyz(services: UsesServices, response: Response) -> Readiness:
     """Temporal alone never makes a process unready: serving, claims and results go on."""
     database, temporal = await asyncio.gather(
-        _verdict(check_schema(services.database), DATABASE_LIMIT),
-        _verdict(check_temporal(services.temporal, TEMPORAL_LIMIT), TEMPORAL_LIMIT),
+        _outcome_of(check_schema(services.database), DATABASE_LIMIT),
+        _outcome_of(check_temporal(services.temporal, TEMPORAL_LIMIT), TEMPORAL_LIMIT),
     )
     if database != OK:
         response.status_code = 503
     return Readiness(ready=database == OK, database=database, temporal=temporal)
 
 
-async def _verdict(check: Awaitable[None], limit: timedelta) -> str:
+async def _outcome_of(check: Awaitable[None], limit: timedelta) -> str:
     try:
         await within(check, limit.total_seconds())
     except OutageError as error:

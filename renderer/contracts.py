@@ -59,7 +59,7 @@ class ContractWatch:
             (*self._contract.require, *self._contract.observe),
         )
         sent = [clause.model_dump(mode="json") for clause in clauses]
-        found = await self._tab.evaluate(load("probe"), {"clauses": sent})
+        found = await self._tab.evaluate(load("measure_clauses"), {"clauses": sent})
         measures = [self._judge(*pair) for pair in zip(clauses, found["clauses"], strict=True)]
         self._required = list(filter(None, measures[:required]))
         self._observed = list(filter(None, measures[required:]))
@@ -108,7 +108,7 @@ async def wait_for_selectors(tab: Tab, rules: Sequence[WaitFor], limit_s: float)
             "clauses": [{"selector": rule.selector, "min_count": rule.min_count}],
             "scrollTo": [rule.scroll_to or rule.selector],
         }
-        if (await tab.evaluate(load("probe"), asked))["clauses"][0]["holds"]:
+        if (await tab.evaluate(load("measure_clauses"), asked))["clauses"][0]["holds"]:
             rules = rules[1:]
         else:
             await asyncio.sleep(CHECK_INTERVAL_S)

@@ -152,6 +152,6 @@ async def _why_too_slow(
     except TimeoutError:
         if not (visit.navigation.is_parsed and visit.navigation.is_under_way):
             return PageError("SCRIPT_HUNG", "a script of the page ran until the time limit")
-    return visit.settling.obstacle or PageError(
+    return visit.finishing.obstacle or PageError(
         "TIMEOUT", "the page was still loading at the time limit"
     )

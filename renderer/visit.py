@@ -9,12 +9,12 @@ import structlog
 from renderer.capture import Landing, capture, has_verdict
 from renderer.contracts import ContractWatch, wait_for_selectors
 from renderer.errors import PageError
+from renderer.finishing import Finishing, watch_options
 from renderer.interception import Interception
 from renderer.navigation import Navigation
 from renderer.request import PageRequest
 from renderer.resource_cache import ResourceCache
 from renderer.scripts import load
-from renderer.settling import Settling, watch_options
 from renderer.tab import DocumentReplacedError, Tab, invocation
 from renderer.traffic import Traffic
 from rota.domain.fleet.wire import Variant
@@ -45,7 +45,7 @@ class Visit:
         self.navigation = Navigation(request.url, settings)
         self._interception = Interception(tab, request, self.navigation, cache, page, settings)
         self._traffic = Traffic(tab, self.navigation, page.request_patience.total_seconds())
-        self.settling = Settling(tab, self._traffic, page, deadline)
+        self.finishing = Finishing(tab, self._traffic, page, deadline)
         contract = settings.renderer.contract_for(self._path, request.device)
         self._contract = ContractWatch(tab, self._traffic, contract) if contract else None
 
@@ -127,5 +127,5 @@ class Visit:
         if self._contract:
             await self._contract.wait()
             if self._contract.exit == "stopped":
-                return await self.settling.wait_for_flag()
-        return await self.settling.wait()
+                return await self.finishing.wait_for_flag()
+        return await self.finishing.wait()

@@ -18,7 +18,7 @@ MAX_SCROLL_ROUNDS = 8
 MAX_ELEMENTS = 300_000
 
 
-class Settling:
+class Finishing:
     def __init__(self, tab: Tab, traffic: Traffic, page: PageSettings, deadline: float) -> None:
         self.obstacle: PageError | None = None
         """What stands in the way, should the time run out now."""
@@ -66,7 +66,7 @@ class Settling:
 
     async def _look(self, limit_s: float, may_scroll: bool) -> dict[str, Any]:
         options = {"quietMs": DOM_QUIET_MS, "limitMs": limit_s * 1000, "mayScroll": may_scroll}
-        seen: dict[str, Any] = await self._tab.evaluate(load("settle"), options)
+        seen: dict[str, Any] = await self._tab.evaluate(load("look_when_quiet"), options)
         if seen.get("isLeaving"):
             raise DocumentReplacedError
         if seen["elements"] > MAX_ELEMENTS:
