@@ -16,8 +16,6 @@ from rota.domain.structured_data import fact_text
 from rota.domain.urls import MAX_RAW_URL_CHARS, BadUrlError, locate
 from rota.domain.verdicts import Verdict, verdict_of
 
-__all__ = ["Evaluate", "Landing", "capture", "has_verdict", "posted_headers"]
-
 MAX_JSON_LD_CHARS = 2_000_000
 HTML_CONTENT_TYPE = "text/html; charset=utf-8"
 POSTED_HEADERS = (
