@@ -41,5 +41,5 @@ def _credentials(request: Request, scheme: str) -> bytes:
 
 
 def _auth_of(request: Request) -> AuthSettings:
-    auth: AuthSettings = request.app.state.services.settings.auth
+    auth: AuthSettings = request.state.services.settings.auth
     return auth

@@ -1,6 +1,9 @@
 """The application on the control port."""
 
+from functools import cache
+
 from fastapi import FastAPI
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from api import health, openapi, prometheus
 from api.admin import (
@@ -20,7 +23,8 @@ from api.admin import (
     traffic,
 )
 from api.bridge import claims, pausing, results
-from api.console.mounting import mount_console
+from api.console import confirming, login, views
+from api.console.query_cache import QueryCache
 from api.failures import EXPECTED, answer_failure
 from api.services import Services
 
@@ -29,14 +33,26 @@ _ADMIN_ROUTES = (
     *(overview, targets, requests, revalidation, explain, pages, pause, invalidations),
     *(sitemaps, purge, probe, cadence, traffic, config),
 )
+_CONSOLE_ROUTES = (login, views, confirming)
 
 
-def control_app(services: Services) -> FastAPI:
+def control_app(services: Services) -> ASGIApp:
+    query_cache = QueryCache()
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["state"] = {"services": services, "query_cache": query_cache}
+        await control_routes()(scope, receive, send)
+
+    return app
+
+
+@cache
+def control_routes() -> FastAPI:
+    """It holds no state, so every api in a process shares the work of building it."""
     app = FastAPI(title="Rota", version=overview.VERSION, openapi_url=None)
-    app.state.services = services
-    for routes in (*_FLEET_ROUTES, *_ADMIN_ROUTES, health, prometheus, openapi):
+    for routes in (*_FLEET_ROUTES, *_ADMIN_ROUTES, health, prometheus, openapi, *_CONSOLE_ROUTES):
         app.include_router(routes.router)
-    mount_console(app)
+    app.include_router(login.open_router)
     for expected in EXPECTED:
         app.add_exception_handler(expected, answer_failure)
     return app

@@ -29,7 +29,7 @@ class Session:
     @classmethod
     def of(cls, request: Request) -> "Session | None":
         signed, _, signature = request.cookies.get(COOKIE, "").rpartition(":")
-        auth = request.app.state.services.settings.auth
+        auth = request.state.services.settings.auth
         if not is_same(signature, _sign(auth, "cookie", signed)):
             return None
         author, expires_at, nonce = signed.split(":")

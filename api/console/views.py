@@ -164,5 +164,5 @@ def _range(request: Request) -> str:
 
 
 def _cache(request: Request) -> QueryCache:
-    cache: QueryCache = request.app.state.query_cache
+    cache: QueryCache = request.state.query_cache
     return cache

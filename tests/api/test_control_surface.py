@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from api.control import control_app
+from api.control import control_routes
 from tests.support.client import ADMIN, ADMIN_TOKEN, FLEET, FLEET_PASSWORD
 from tests.support.probing import product_rule
 
@@ -21,7 +21,7 @@ def routes_of(router):
 
 async def test_every_route_but_health_and_login_needs_credentials(bridge):
     routes = [
-        (method, path) for method, path in routes_of(control_app(None)) if not OPEN.fullmatch(path)
+        (method, path) for method, path in routes_of(control_routes()) if not OPEN.fullmatch(path)
     ]
     assert {("GET", "/metrics"), ("GET", "/openapi.json"), ("POST", "/admin/config")} < set(routes)
     for method, path in routes:
@@ -40,7 +40,7 @@ async def test_no_read_shows_a_secret(start_rota, site):
     rota = await start_rota(["api"], auth={"bypass_token": "hunter2"})
     written = await rota.admin("config", {"set": {"change_probe.rules": rules}})
     shown = [written.text]
-    for method, path in routes_of(control_app(None)):
+    for method, path in routes_of(control_routes()):
         if method == "GET":
             shown.append((await rota.request("GET", rota.control + path, headers=ADMIN)).text)
     assert written.status == 200

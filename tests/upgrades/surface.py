@@ -4,7 +4,7 @@ from dataclasses import fields
 
 import typer
 
-from api.control import control_app
+from api.control import control_routes
 from api.crawler.exchange import READ_HEADERS
 from api.crawler.recache import RECACHE_PATH
 from cli.main import app
@@ -50,7 +50,7 @@ def _crawlers():
 
 
 def _routes():
-    document = control_app(None).openapi()
+    document = control_routes().openapi()
     known = document["components"]["schemas"]
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
