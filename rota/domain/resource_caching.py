@@ -33,5 +33,5 @@ def shared_lifetime_s(status: int, headers: Mapping[str, str]) -> float:
             expires, date = (parsedate_to_datetime(headers[name]) for name in ("expires", "date"))
             lifetime = (expires - date).total_seconds()
         return max(0, min(lifetime - int(headers.get("age", 0)), MAX_LIFETIME_S))
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, OverflowError):
         return 0

@@ -44,6 +44,7 @@ def test_the_bypass_token_never_travels_in_the_clear(origin, names):
         ({"cache-control": "max-age=60", "vary": "User-Agent"}, 0),
         ({"date": "Tue, 01 Jan 2030 00:00:00 GMT", "expires": "Tue, 01 Jan 2030 00:01:00 GMT"}, 60),
         ({"date": "Tue, 01 Jan 2030 00:00:00 GMT", "expires": "0"}, 0),
+        ({"date": "Tue, 01 Jan 2030 00:00:00 GMT", "expires": "1 Jan 99999999999 00:00 GMT"}, 0),
     ],
 )
 def test_a_resource_is_shared_only_as_its_origin_allows(headers, lifetime_s):
