@@ -54,7 +54,8 @@ async def invalidate(
     """No page of the scope that was rendered up to the epoch is served. `dry_run` previews."""
     settings = services.settings
     if new.scope not in known_scopes(settings):
-        raise BadInputError(f"unknown scope; use one of {', '.join(known_scopes(settings))}")
+        known = ", ".join(f"`{scope}`" for scope in known_scopes(settings))
+        raise BadInputError(f"unknown scope; the routes in the settings allow only {known}")
     if not settings.invalidation.enabled:
         raise ConflictError("invalidation.enabled is off")
     async with services.database.transaction() as connection:

@@ -108,7 +108,7 @@ def _text(value: Any) -> str:
 
 def _source(setting: View) -> str:
     if not (override := setting["override"]):
-        return str(setting["winner"])
+        return "file or variable" if setting["winner"] == "file" else str(setting["winner"])
     notes = {
         f"ignored: {override['invalid']}": override["invalid"],
         f"masks the file's new {_text(setting['file'])}": override["masking"],

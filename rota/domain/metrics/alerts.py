@@ -132,7 +132,7 @@ def _task_late(evidence: Evidence) -> Reading:
 def _warnings_rose(evidence: Evidence) -> Reading:
     counts = evidence.history.get(m.CONFIG_WARNINGS.name, ())[-(WINDOW // timedelta(minutes=1)) :]
     count = evidence.gauge(m.CONFIG_WARNINGS) or 0
-    return count > min(counts, default=count), f"{count:,.0f} warnings"
+    return count > min(counts, default=count), f"{count:,.0f} warning{'s' * (count != 1)}"
 
 
 def _spans_trend(minutes: Sequence[float]) -> bool:

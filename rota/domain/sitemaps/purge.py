@@ -73,7 +73,7 @@ def plan_purge(request: PurgeRequest, settings: Settings) -> Purge:
     if location.route.discover_targets and not request.force:
         raise BadInputError(
             f"crawlers would bring the URLs back; set discover_targets = false on the route "
-            f"{route_name(location.route)}, or force the purge"
+            f"{route_name(location.route)}, or use --force (`force` in the API)"
         )
     # Not the canonical URL: that could lose a last slash or the query, and so match more.
     has_query = "?" in request.url_prefix.partition("#")[0]
