@@ -32,7 +32,8 @@ from rota.store.live_settings import LiveSettings
 from rota.store.operations import OvertakenError, count_failure, end_operation, read_operation
 from rota.store.probe.passes import begin_due_canary, begin_due_sweep
 from rota.store.revival import Revival
-from rota.store.sitemaps.roots import Removal, walk_all
+from rota.store.sitemaps.removals import Removal
+from rota.store.sitemaps.roots import walk_all
 
 # An activity takes steps for this long, so the history shows progress and stays short.
 PAGE_S = 10

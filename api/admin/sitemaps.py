@@ -29,8 +29,8 @@ from rota.domain.urls import parse_url
 from rota.store.operations import read_operation
 from rota.store.sitemaps.hold_backs import HoldBack, read_hold_backs
 from rota.store.sitemaps.records import read_sitemap
+from rota.store.sitemaps.removals import begin_removal
 from rota.store.sitemaps.roots import (
-    begin_removal,
     register_and_walk,
     root_totals,
     walk_all,

@@ -13,6 +13,7 @@ from rota.store.rows import from_row, to_row
 from rota.store.tables.rotation import targets
 from rota.store.tables.sitemaps import sitemaps
 
+IS_ROOT = sitemaps.c.url == sitemaps.c.root_url
 IS_LIST = sitemaps.c.kind.in_([Kind.URLSET, Kind.FEED])
 
 

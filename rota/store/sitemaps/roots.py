@@ -1,46 +1,28 @@
-"""Registers, walks and deletes the sitemaps that an operator names."""
+"""Registers and walks the sitemaps that an operator names."""
 
 from dataclasses import dataclass
 
-from pydantic import BaseModel
-from sqlalchemy import delete, func, select, true, update
+from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from rota.domain.errors import ConflictError, NotFoundError
-from rota.domain.operations import OperationKind, OperationState
+from rota.domain.errors import ConflictError
+from rota.domain.operations import OperationKind
 from rota.domain.sitemaps.progress import Walk
 from rota.domain.sitemaps.records import Sitemap
 from rota.store.database import Database
 from rota.store.locks import Lock, take_lock
-from rota.store.operations import begin_operation, end_operation, read_operation
+from rota.store.operations import begin_operation
 from rota.store.sitemaps.records import (
     IS_LIST,
-    at_or_below,
-    forget_all_validators,
+    IS_ROOT,
     move_sitemap,
     read_sitemap,
     save_sitemap,
 )
-from rota.store.sitemaps.scratch import clear_scratch
-from rota.store.tables.installation import operations
-from rota.store.tables.rotation import targets
-from rota.store.tables.sitemaps import hold_backs, sitemaps
+from rota.store.sitemaps.removals import roots_with_a_removal
+from rota.store.tables.sitemaps import sitemaps
 
 MAX_ROOTS = 1000
-
-IS_ROOT = sitemaps.c.url == sitemaps.c.root_url
-
-
-class Removal(BaseModel):
-    """A deletion's state between two steps."""
-
-    root_url: str
-    is_marked: bool = False
-    retired: int = 0
-
-    @property
-    def summary(self) -> str:
-        return f"{self.retired} URLs retired"
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +44,7 @@ async def register_and_walk(database: Database, url: str, walk: Walk, author: st
         await take_lock(connection, Lock.SITEMAPS)
         stored = await read_sitemap(connection, url)
         if stored and (
-            stored.is_deleted or stored.root_url in await _roots_with_a_removal(connection)
+            stored.is_deleted or stored.root_url in await roots_with_a_removal(connection)
         ):
             raise ConflictError(
                 "a deletion under that root is not finished; wait for it, or remove it again"
@@ -100,65 +82,10 @@ async def walk_all(
     """For each root, whether a walk began."""
     async with database.transaction() as connection:
         await take_lock(connection, Lock.SITEMAPS)
-        blocked = await _roots_with_a_removal(connection)
+        blocked = await roots_with_a_removal(connection)
         return {
             url: url not in blocked
             and await begin_operation(connection, OperationKind.WALK, url, walk, author)
             for url in await root_urls(connection)
             if only in (None, url)
         }
-
-
-async def begin_removal(database: Database, url: str, author: str) -> None:
-    async with database.transaction() as connection:
-        await take_lock(connection, Lock.SITEMAPS)
-        stored = await read_sitemap(connection, url)
-        if stored is None:
-            raise NotFoundError("no such sitemap is stored; `rota sitemap list` shows the roots")
-        removal = Removal(root_url=stored.root_url)
-        if not await begin_operation(connection, OperationKind.REMOVAL, url, removal, author):
-            raise ConflictError("that sitemap is being deleted already")
-        await end_operation(
-            connection,
-            OperationKind.WALK,
-            stored.root_url,
-            OperationState.FAILED,
-            f"{url} was deleted during the walk",
-        )
-
-
-async def mark_deleted(connection: AsyncConnection, url: str) -> None:
-    await connection.execute(update(sitemaps).where(at_or_below(url)).values(is_deleted=True))
-
-
-async def owned_at_or_below(connection: AsyncConnection, url: str, limit: int) -> dict[str, str]:
-    """Some of the targets, with their owners."""
-    documents = select(sitemaps.c.url).where(at_or_below(url)).subquery()
-    owned = (
-        select(targets.c.url, targets.c.sitemap_url)
-        .where(targets.c.sitemap_url == documents.c.url)
-        .limit(limit)
-        .lateral()
-    )
-    query = select(owned).select_from(documents.join(owned, true())).limit(limit)
-    return {row.url: row.sitemap_url for row in await connection.execute(query)}
-
-
-async def delete_records(connection: AsyncConnection, url: str) -> None:
-    family = select(sitemaps.c.url).where(at_or_below(url))
-    is_its_hold = hold_backs.c.sitemap_url.in_(family) | (hold_backs.c.root_url == url)
-    await connection.execute(delete(hold_backs).where(is_its_hold))
-    await connection.execute(delete(sitemaps).where(at_or_below(url)))
-    if walk := await read_operation(connection, OperationKind.WALK, url):
-        await clear_scratch(connection, walk.id)
-        await connection.execute(delete(operations).where(operations.c.id == walk.id))
-    # Another list may name some of the retired URLs, and a 304 would hide that.
-    await forget_all_validators(connection)
-
-
-async def _roots_with_a_removal(connection: AsyncConnection) -> set[str]:
-    removals = select(operations.c.data["root_url"].astext).where(
-        operations.c.kind == OperationKind.REMOVAL, operations.c.state == OperationState.RUNNING
-    )
-    half_deleted = select(sitemaps.c.url).where(IS_ROOT, sitemaps.c.is_deleted)
-    return {*await connection.scalars(removals), *await connection.scalars(half_deleted)}
