@@ -10,7 +10,7 @@ import structlog
 from api.services import Services
 from rota.domain.errors import OutageError
 from rota.domain.metrics.catalogue import SIGNALS
-from rota.domain.rotation.facets import listed_route
+from rota.domain.rotation.facets import route_facet
 from rota.process.lifecycle import within
 from rota.store.notifications import Channel, Listener
 from rota.store.outbox import (
@@ -107,7 +107,7 @@ class Relay:
             await self._send(delivery)
             return
         try:
-            await self._send(delivery, listed_route(delivery.url, self._services.settings))
+            await self._send(delivery, route_facet(delivery.url, self._services.settings))
         except OutageError as error:
             if not was_refused(error):
                 raise

@@ -13,7 +13,7 @@ from renderer.visit import Rendered
 from rota.domain.errors import BadInputError, RotaError
 from rota.domain.fleet.wire import Variant
 from rota.domain.settings import Settings
-from rota.domain.settings.renderer import Override
+from rota.domain.settings.renderer import PageOverride
 from rota.domain.text import one_line
 from rota.domain.urls import BadUrlError, locate
 from rota.process.config import load_settings
@@ -66,7 +66,7 @@ def _for_one_render(
     if is_allowed:
         return settings.model_copy(update={"renderer": renderer})
     # The host is allowed by being named, but the configured site's secrets are not for it.
-    overrides = (*renderer.overrides, Override(headers={}))
+    overrides = (*renderer.overrides, PageOverride(headers={}))
     return settings.model_copy(
         update={
             "domains": (*settings.domains, host),

@@ -11,7 +11,7 @@ from rota.domain.urls import BadUrlError, locate
 MAX_ROUTE_CHARS = 255
 
 
-def listed_route(url: str, settings: Settings) -> str | None:
+def route_facet(url: str, settings: Settings) -> str | None:
     try:
         return one_line(route_name(locate(url, settings).route), MAX_ROUTE_CHARS)
     except BadUrlError:
@@ -26,7 +26,7 @@ def facets_of(state: UrlState, settings: Settings) -> Facets:
         "changed": job and job.changed_at,
         "suppressed": target and target.state is TargetState.SUPPRESSED,
     }
-    return Facets(listed_route(state.url, settings), [name for name in holds if holds[name]])
+    return Facets(route_facet(state.url, settings), [name for name in holds if holds[name]])
 
 
 def _is_backing_off(state: UrlState, settings: Settings) -> bool:

@@ -86,7 +86,7 @@ class PageSettings(Section):
         )
 
 
-class Override(PageSettings, PageScope):
+class PageOverride(PageSettings, PageScope):
     """Only the keys that it sets apply."""
 
 
@@ -100,7 +100,7 @@ class RendererSettings(PageSettings):
     cache_dir: Path | None = None
     cache_mib: Mebibytes = 8192
     contracts: Listed[Contract] = ()
-    overrides: Listed[Override] = ()
+    overrides: Listed[PageOverride] = ()
 
     def for_page(self, path: str, device: str) -> PageSettings:
         """Later overrides win."""

@@ -7,11 +7,8 @@ from itertools import chain
 from rota.domain.sitemaps.decoding import text_chunks
 from rota.domain.sitemaps.documents import Document, DocumentError, Entry, Kind
 from rota.domain.sitemaps.locs import PADDING
-from rota.domain.sitemaps.robots import read_robots
 from rota.domain.sitemaps.text_entries import read_text
 from rota.domain.sitemaps.xml_entries import read_xml
-
-__all__ = ["read_document", "read_robots"]
 
 PROTOCOL_MAX_ENTRIES = 50_000
 
