@@ -17,7 +17,9 @@ from rota.process.logs import configure_logs
 Result = TypeVar("Result")
 Work = Coroutine[Any, Any, None]
 
-GC_ALLOCATIONS = 20_000
+# Allocations between young collections, and collections between the older ones. An evicted workflow
+# is freed only by a full one, and with Python's 10 and 10 a worker piled up 300 MiB of them.
+GC_THRESHOLDS = (20_000, 3, 3)
 
 log = structlog.get_logger()
 
@@ -31,7 +33,7 @@ def run_role(name: str, role: Callable[[Settings], Work], settings: Settings) ->
     # The imported libraries live for ever. Left in the collector's sight, they are walked again
     # and again, in pauses of tens of milliseconds.
     gc.freeze()
-    gc.set_threshold(GC_ALLOCATIONS)
+    gc.set_threshold(*GC_THRESHOLDS)
     uvloop.run(until_signalled(role(settings)))
 
 
