@@ -56,7 +56,7 @@ async def role_processes(rota, *roles):
             yield [process.pid for process in started]
         finally:
             await shell.close()
-            await rota.close()
+            await rota.session.close()
 
 
 def peak_memory_mib(pid):

@@ -17,10 +17,8 @@ from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
-import psutil
-
 from bench.cycles import FLEET_SLOTS, MAX_UNAPPLIED_RESULTS, PAGE, describe
-from bench.harness import cpu_seconds, role_processes, verdict
+from bench.harness import cpu_seconds, peak_memory_mib, role_processes, verdict
 from cli.stack.postgres import postgres_url
 from rota.process.lifecycle import in_background
 from rota.store.decisions import DECISIONS_KEPT
@@ -99,11 +97,12 @@ class Stack:
         cycles = self.spent["cycles"]
         rate = cycles / self.spent["seconds"]
         describe(self.size, rate, {name: self.spent[name] * 1000 / cycles for name in self.pids})
-        memory = {
-            name: psutil.Process(self.pids[name]).memory_info().rss / 2**20
-            for name in ("worker", "api", "temporal")
-        }
-        print("  MiB:", ", ".join(f"{name} {mib:.0f}" for name, mib in memory.items()), flush=True)
+        memory = {name: peak_memory_mib(self.pids[name]) for name in ("worker", "api", "temporal")}
+        print(
+            "  peak MiB:",
+            ", ".join(f"{name} {mib:.0f}" for name, mib in memory.items()),
+            flush=True,
+        )
         return rate, memory["worker"], memory["api"]
 
     async def rows(self):
