@@ -23,6 +23,8 @@ STATEMENT_TIMEOUT_S = 30
 # disk; then a read-only standby, an idle transaction that was ended, and a table or column that
 # migrations have yet to add.
 _OUTAGE_STATES = ("08", "28", "3D", "40", "53", "57", "58", "25006", "25P03", "42P01", "42703")
+# SQLAlchemy lets these through unwrapped when a connection breaks while the pool sets it up.
+_DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 # Every instant that is compared comes from this one clock. Unlike now(), it moves on while a
 # transaction waits for a lock.
@@ -56,7 +58,9 @@ async def copy_rows(
     try:
         await driver.copy_records_to_table(table, columns=columns, records=rows)
     except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
-        raise exc.DBAPIError(f"COPY {table}", None, error) from error
+        if is_cut := driver.is_closed():
+            await connection.invalidate()
+        raise exc.DBAPIError(f"COPY {table}", None, error, connection_invalidated=is_cut) from error
 
 
 class Database:
@@ -101,7 +105,7 @@ class Database:
                     "idle_in_transaction_session_timeout": f"{self._statement_timeout_s or 0:.0f}s",
                 },
             )
-        except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        except (OSError, ValueError, *_DRIVER_ERRORS) as error:
             raise self._outage(error) from error
 
     def transaction(self) -> AbstractAsyncContextManager[AsyncConnection]:
@@ -131,7 +135,7 @@ class Database:
             if error.connection_invalidated or state.startswith(_OUTAGE_STATES):
                 raise self._outage(error.orig or error) from error
             raise
-        except (OSError, exc.TimeoutError, asyncpg.InternalClientError) as error:
+        except (OSError, exc.TimeoutError, *_DRIVER_ERRORS) as error:
             raise self._outage(error) from error
 
     def _outage(self, error: BaseException) -> OutageError:
