@@ -41,7 +41,7 @@ class Traffic:
                 await step()
                 await asyncio.sleep(self._random.uniform(0, 2 * gap_s))
 
-        steps = [(self._mark_one, 0.4), (self._ask_one, 0.5), (self._grow, 4)]
+        steps = [(self._mark_one, 0.4), (self._ask_one, 0.5), (self._race, 0.5), (self._grow, 4)]
         await asyncio.gather(*(repeat(*step) for step in (*steps, *[(self._crawl_one, 0.03)] * 3)))
 
     def calm(self):
@@ -100,9 +100,17 @@ class Traffic:
     async def _mark_one(self):
         await self.mark(self._url_to_request())
 
-    async def _ask_one(self):
-        url = self._url_to_request()
+    async def _ask(self, url):
         self.note("ask", url, **await self._until_taken("revalidate", {"url": url}))
+
+    async def _ask_one(self):
+        await self._ask(self._url_to_request())
+
+    async def _race(self):
+        """A mark that is timed to fall in the render of an ask."""
+        await self._ask(url := self._random.choice(self._busy))
+        await asyncio.sleep(self._random.uniform(0.2, 0.8))
+        await self.mark(url)
 
     async def _crawl_one(self):
         await self.crawl(self._random.choice(self.first_urls))
