@@ -26,10 +26,10 @@ from rota.store.schema import migrate
 from rota.store.tables import metadata
 from tests.support.deployment import Deployment, deployment_settings
 from tests.support.servers import Postgres, Temporal
+from tests.support.site import Site
 
 HOST = "scale.example"
 URLS_PER_REQUEST = 10_000
-LONG_INTERVAL = "400d"
 ROUNDS = 5
 STEADY_URLS = 20
 # Enough to fill each URL's log of decisions.
@@ -57,7 +57,7 @@ class Stack:
         if first < self.size:
             print(f"{(self.size - first) / (time.monotonic() - began):.0f} starts a second")
 
-    async def render(self, count, on_result=lambda: None):
+    async def render(self, count, on_result):
         """Plays the fleet for about `count` jobs, and waits until their results are applied."""
         left = count
 
@@ -68,7 +68,7 @@ class Stack:
                 for job in claim.json:
                     await self.rota.post_variants(job, PAGE, PAGE, leaseToken=job["leaseToken"])
                     left -= 1
-                    on_result()
+                    on_result(job["url"])
 
         await asyncio.gather(*(slot() for _ in range(FLEET_SLOTS)))
         await self.rota.outbox_drained()
@@ -82,7 +82,7 @@ class Stack:
                 await room.acquire()
                 await self.rota.admin("revalidate", {"url": url_of(number)})
 
-        await asyncio.gather(ask(), self.render(len(numbers), room.release))
+        await asyncio.gather(ask(), self.render(len(numbers), lambda _: room.release()))
 
     async def time_cycles(self, numbers):
         self.spent.subtract(self._reading())
@@ -108,14 +108,14 @@ class Stack:
     async def rows(self):
         return Counter({name: await self.rota.count(name) for name in metadata.tables})
 
-    async def run_steadily(self):
+    async def run_steadily(self, site):
         """The tables that grew in the second of two equal spells, and the runs of upkeep."""
-        rota, urls = self.rota, [url_of(number) for number in range(STEADY_URLS)]
+        rota, urls = self.rota, [site.serve(f"/{number}", "shell") for number in range(STEADY_URLS)]
 
         async def crawl():
             for url in cycle(urls):
                 answer = await rota.crawl(url, {"user-agent": "Googlebot/2.1"})
-                assert answer.cache in ("hit", "swr"), answer
+                assert answer.status == 200, answer
                 await asyncio.sleep(0.02)
 
         async def upkeep_runs():
@@ -123,18 +123,22 @@ class Stack:
 
         assert (await rota.admin("config", {"set": IMPATIENT_UPKEEP})).status == 200
         await rota.add(*urls, render_interval="1s")
-        await self.ask_and_render(range(STEADY_URLS))
         runs_before, readings = await upkeep_runs(), []
         async with in_background(crawl()):
             for _ in range(2):
-                await self.render(STEADY_CYCLES)
+                rendered = set()
+                await self.render(STEADY_CYCLES, rendered.add)
                 readings.append(await self.rows())
         runs = await upkeep_runs() - runs_before
         # As it was, for a later run on a kept folder.
-        await rota.add(*urls, render_interval=LONG_INTERVAL)
-        await self.ask_and_render(range(STEADY_URLS))
+        for url in urls:
+            await rota.admin(f"targets?url={url}", method="DELETE")
+        await rota.outbox_drained()
         assert (await rota.admin("config", {"clear": list(IMPATIENT_UPKEEP)})).status == 200
-        return readings[1] - readings[0], runs
+        # Every few minutes one of the sleepers comes due, and gets its first pages.
+        woken = len(rendered - set(urls))
+        theirs = Counter(pages=2 * woken, bodies=2 * woken, decisions=woken)
+        return readings[1] - readings[0] - theirs, runs
 
     async def repairs(self):
         (row,) = await self.rota.sql("SELECT sum(value) FROM metric_totals WHERE name = 'repairs'")
@@ -142,13 +146,13 @@ class Stack:
 
 
 @asynccontextmanager
-async def running_stack(folder, size):
+async def running_stack(folder, size, site):
     async with Postgres(folder / "postgres") as postgres, Temporal(folder / "temporal") as temporal:
         settings = deployment_settings(
             postgres_url(postgres.folder, postgres.port),
             temporal.address,
-            [HOST],
-            rotation={"default_interval": LONG_INTERVAL},
+            [HOST, site.host],
+            rotation={"default_interval": "400d"},
             temporal={"task_queue": "scale"},
             upkeep={"interval": "1m"},
         )
@@ -164,8 +168,9 @@ async def main(options):
     random = Random(1)
     async with AsyncExitStack() as running:
         folder = options.keep or Path(running.enter_context(TemporaryDirectory(prefix="rota-")))
+        site = await running.enter_async_context(Site())
         stacks = [
-            await running.enter_async_context(running_stack(folder / str(size), size))
+            await running.enter_async_context(running_stack(folder / str(size), size, site))
             for size in (options.rotations // 10, options.rotations)
         ]
         for stack in stacks:
@@ -174,7 +179,7 @@ async def main(options):
             for stack in stacks:
                 await stack.time_cycles(random.sample(range(stack.size), options.cycles // ROUNDS))
         small, large = (stack.report() for stack in stacks)
-        growth, upkeep_runs = await stacks[1].run_steadily()
+        growth, upkeep_runs = await stacks[1].run_steadily(site)
         repairs = sum([await stack.repairs() for stack in stacks])
     rate, worker, api = (after / before for before, after in zip(small, large, strict=True))
     print("cycles:", verdict(rate, at_least=0.8))
