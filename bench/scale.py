@@ -164,6 +164,10 @@ async def running_stack(folder, size, site):
             yield Stack(rota, size, {"worker": worker, "api": api, **pids})
 
 
+async def repairs_of(stacks):
+    return sum([await stack.repairs() for stack in stacks])
+
+
 async def main(options):
     random = Random(1)
     async with AsyncExitStack() as running:
@@ -179,13 +183,16 @@ async def main(options):
             for stack in stacks:
                 await stack.time_cycles(random.sample(range(stack.size), options.cycles // ROUNDS))
         small, large = (stack.report() for stack in stacks)
+        earlier_repairs = await repairs_of(stacks)
         growth, upkeep_runs = await stacks[1].run_steadily(site)
-        repairs = sum([await stack.repairs() for stack in stacks])
+        repairs = await repairs_of(stacks) - earlier_repairs
     rate, worker, api = (after / before for before, after in zip(small, large, strict=True))
     print("cycles:", verdict(rate, at_least=0.8))
     print("the worker's memory:", verdict(worker, at_most=1.2))
     print("the api's memory:", verdict(api, at_most=1.2))
-    print(f"repairs in all: {repairs}; upkeep ran {upkeep_runs} times in the steady spells")
+    # A kept stack was down between two runs, and upkeep repairs what came due meanwhile.
+    print(f"repairs: {earlier_repairs} before the steady spells")
+    print(f"repairs: {repairs} during them, in {upkeep_runs} runs of upkeep")
     print(f"rows added by {STEADY_CYCLES} steady cycles: {dict(growth)}")
     # Metrics grow with time, up to the days that are kept, and not with cycles.
     if repairs or not upkeep_runs or any(not name.startswith("metric_") for name in growth):
