@@ -135,7 +135,7 @@ class Stack:
             await rota.admin(f"targets?url={url}", method="DELETE")
         await rota.outbox_drained()
         assert (await rota.admin("config", {"clear": list(IMPATIENT_UPKEEP)})).status == 200
-        # Every few minutes one of the sleepers comes due, and gets its first pages.
+        # Now and then one of the sleepers comes due, and gets its first pages.
         woken = len(rendered - set(urls))
         theirs = Counter(pages=2 * woken, bodies=2 * woken, decisions=woken)
         return readings[1] - readings[0] - theirs, runs
