@@ -14,7 +14,8 @@ from activities.upkeep import UpkeepActivities
 from rota.domain.settings import Settings
 from rota.origin.client import OriginClient
 from rota.process.config import load_settings, require
-from rota.process.lifecycle import one_line_failures, run_role, run_together
+from rota.process.failures import one_line_failures
+from rota.process.lifecycle import run_role, run_together
 from rota.store.database import Database
 from rota.store.live_settings import LiveSettings
 from rota.store.metrics.flusher import Flusher

@@ -9,7 +9,8 @@ from multiprocessing.connection import wait
 from api.server import check_api_settings, listening_sockets, run_api
 from rota.domain.errors import RotaError
 from rota.domain.settings import Settings
-from rota.process.lifecycle import one_line_failures, run_role, run_together
+from rota.process.failures import one_line_failures
+from rota.process.lifecycle import run_role, run_together
 
 PARENT_CHECK_INTERVAL_S = 0.5
 

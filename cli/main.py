@@ -21,7 +21,7 @@ from cli.commands import (
     status,
     targets,
 )
-from rota.domain.errors import RotaError
+from rota.process.failures import one_line_failures
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for commands in (
@@ -62,7 +62,5 @@ def rota(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The terminal may be ASCII only.
-    try:
+    with one_line_failures():
         app(prog_name="rota")
-    except RotaError as error:  # Not `one_line_failures`, whose module is slow to import.
-        sys.exit(f"error: {error}")

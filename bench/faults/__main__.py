@@ -18,7 +18,8 @@ def passes(seed, fault_count, *, is_planted=False):
     name = "with eviction broken" if is_planted else f"seed {seed}"
     print(f"{name}: {len(found)} violations after {fault_count} faults; {counts}")
     print(*found[:5], sep="\n", end="\n" if found else "", flush=True)
-    if has_passed := any("old page" in one for one in found) if is_planted else not found:
+    has_passed = any("old page" in one for one in found) if is_planted else not found
+    if has_passed:
         shutil.rmtree(folder)
     else:
         print(f"that is wrong; its logs are in {folder}")

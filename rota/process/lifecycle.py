@@ -3,14 +3,12 @@
 import asyncio
 import gc
 import signal
-import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import structlog
 
-from rota.domain.errors import RotaError
 from rota.domain.settings import Settings
 from rota.process.logs import configure_logs
 
@@ -83,12 +81,3 @@ async def in_background(work: Work) -> AsyncIterator[asyncio.Task[None]]:
         await asyncio.wait([task])
         with suppress(asyncio.CancelledError):
             task.result()
-
-
-@contextmanager
-def one_line_failures() -> Iterator[None]:
-    """An expected failure ends the process with its message, not with a traceback."""
-    try:
-        yield
-    except RotaError as error:
-        sys.exit(f"error: {error}")

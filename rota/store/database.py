@@ -24,7 +24,7 @@ STATEMENT_TIMEOUT_S = 30
 # migrations have yet to add.
 _OUTAGE_STATES = ("08", "28", "3D", "40", "53", "57", "58", "25006", "25P03", "42P01", "42703")
 # SQLAlchemy lets these through unwrapped when a connection breaks while the pool sets it up.
-_DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 # Every instant that is compared comes from this one clock. Unlike now(), it moves on while a
 # transaction waits for a lock.
@@ -105,7 +105,7 @@ class Database:
                     "idle_in_transaction_session_timeout": f"{self._statement_timeout_s or 0:.0f}s",
                 },
             )
-        except (OSError, ValueError, *_DRIVER_ERRORS) as error:
+        except (OSError, ValueError, *DRIVER_ERRORS) as error:
             raise self._outage(error) from error
 
     def transaction(self) -> AbstractAsyncContextManager[AsyncConnection]:
@@ -135,7 +135,7 @@ class Database:
             if error.connection_invalidated or state.startswith(_OUTAGE_STATES):
                 raise self._outage(error.orig or error) from error
             raise
-        except (OSError, exc.TimeoutError, *_DRIVER_ERRORS) as error:
+        except (OSError, exc.TimeoutError, *DRIVER_ERRORS) as error:
             raise self._outage(error) from error
 
     def _outage(self, error: BaseException) -> OutageError:

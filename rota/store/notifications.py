@@ -7,13 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
 
-import asyncpg
 from sqlalchemy import bindparam, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.errors import OutageError
 from rota.domain.metrics.catalogue import INVALIDATION_ERRORS
-from rota.store.database import Database
+from rota.store.database import DRIVER_ERRORS, Database
 
 RECONNECT_WAIT_S = 0.5
 PING_INTERVAL_S = 0.25
@@ -55,13 +54,7 @@ class Listener:
 
     async def run(self) -> None:
         while True:
-            with suppress(
-                OutageError,
-                OSError,
-                asyncpg.PostgresError,
-                asyncpg.InterfaceError,
-                asyncpg.InternalClientError,
-            ):
+            with suppress(OutageError, OSError, *DRIVER_ERRORS):
                 await self._listen()
             self._database.meter.count(INVALIDATION_ERRORS, "view_subscribe")
             await asyncio.sleep(RECONNECT_WAIT_S)

@@ -52,12 +52,12 @@ async def turn_rotations(shop):
     await shop.render(2)
 
 
-async def until_history_has(rota, workflow_id, kind, count=1):
+async def until_history_has(rota, workflow_id, kind):
     client = await rota.temporal()
 
     async def has_it():
         runs = await runs_of(client.get_workflow_handle(workflow_id), client)
-        return len(events_of(runs, kind)) >= count
+        return events_of(runs, kind)
 
     await until(has_it)
 

@@ -1,0 +1,16 @@
+"""How a process fails. Every command imports this, so it must stay light."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rota.domain.errors import RotaError
+
+
+@contextmanager
+def one_line_failures() -> Iterator[None]:
+    """An expected failure ends the process with its message, not with a traceback."""
+    try:
+        yield
+    except RotaError as error:
+        sys.exit(f"error: {error}")
