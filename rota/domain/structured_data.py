@@ -35,9 +35,17 @@ def nodes_in(blocks: Iterable[str]) -> list[Node]:
     return nodes + [entity for page in pages for entity in _objects(page.get("mainEntity"))]
 
 
+def types_in(nodes: Sequence[Node]) -> list[str]:
+    return sorted({name for node in nodes for name in _types(node)})
+
+
+def offers_in(nodes: Sequence[Node]) -> list[Offer]:
+    return [offer for product in _products(nodes) for offer in _offers(product)]
+
+
 def structured_offers(nodes: Sequence[Node]) -> list[str | None] | None:
     """The price, currency and availability of every product's offers, sorted and flat."""
-    triples = [offer[1:] for product in _products(nodes) for offer in _offers(product)]
+    triples = [offer[1:] for offer in offers_in(nodes)]
     if not 0 < len(triples) <= MAX_OFFERS:
         return None
     triples.sort(key=lambda triple: [field or "" for field in triple])

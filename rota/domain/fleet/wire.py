@@ -16,6 +16,8 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticUseDefault
 
+from rota.domain.text import one_line
+
 CLAIM_PATH = "/render_queue/claim"
 RESULT_PATH = "/render_queue/job_result"
 HEARTBEAT_PATH = "/render_queue/heartbeat"
@@ -23,6 +25,8 @@ WORKER_ID_HEADER = "x-worker-id"
 METADATA_SIZE_HEADER = "x-metadata-size"
 
 MAX_CLAIM_WAIT_MS = 30_000
+MAX_PROBLEMS = 20
+MAX_PROBLEM_CHARS = 300
 
 _MAX_RENDER_MS = 86_400_000
 _MAX_LEARNED_NAMES = 100
@@ -30,6 +34,10 @@ _MAX_LEARNED_NAMES = 100
 
 def _cut_to(max_chars: int) -> AfterValidator:
     return AfterValidator(lambda text: text[:max_chars])
+
+
+def _line_of(max_chars: int) -> AfterValidator:
+    return AfterValidator(lambda text: one_line(text, max_chars))
 
 
 class WireModel(BaseModel):
@@ -90,6 +98,33 @@ class RenderError(LenientModel):
     """True for a fault of the renderer, which says nothing about the page."""
 
 
+class ProblemKind(StrEnum):
+    """The gravest come first. A renderer may send other kinds, which are only shown."""
+
+    SCRIPT = "script"
+    EXCEPTION = "exception"
+    REQUEST = "request"
+    """An API call that got a 5xx, a 429 or no answer."""
+    REQUIRE = "require"
+    WAIT_FOR = "wait_for"
+    RESOURCE = "resource"
+    """Any other request that failed, such as a stylesheet, or an API call with a 404."""
+    CONSOLE = "console"
+
+
+class Problem(LenientModel):
+    """One thing that went wrong in a page while it rendered."""
+
+    kind: Annotated[str, _line_of(32)] = "other"
+    message: Annotated[str, _line_of(MAX_PROBLEM_CHARS)] = ""
+    url: Annotated[str, _line_of(MAX_PROBLEM_CHARS)] | None = None
+    status: Annotated[int, Field(ge=100, le=999)] | None = None
+
+    @property
+    def summary(self) -> str:
+        return f"{self.message} ({self.url})" if self.url else self.message or self.kind
+
+
 class Product(LenientModel):
     name: str | None = None
     brand: str | None = None
@@ -144,9 +179,16 @@ class Variant(LenientModel):
     readiness: Readiness | None = None
     meta_headers: dict[str, str] = Field(default_factory=dict)
     fingerprint: Annotated[str, Field(max_length=128)] | None = None
+    problems: list[Problem] = Field(default_factory=list)
 
     @field_validator("headers", "meta_headers", mode="before")
     @classmethod
     def _text_headers(cls, headers: Any) -> dict[str, str]:
         items = headers.items() if isinstance(headers, dict) else ()
         return {name.lower(): value for name, value in items if isinstance(value, str)}
+
+    @field_validator("problems", mode="before")
+    @classmethod
+    def _first_problems(cls, problems: Any) -> list[Any]:
+        listed = problems[:MAX_PROBLEMS] if isinstance(problems, list | tuple) else ()
+        return [one for one in listed if isinstance(one, dict | Problem)]

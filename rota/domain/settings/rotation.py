@@ -1,4 +1,4 @@
-"""The settings of a URL's rotation, and of the upkeep that repairs lost ones."""
+"""The settings of a URL's rotation, of incidents, and of the upkeep that repairs rotations."""
 
 from datetime import timedelta
 from typing import Annotated, Literal, Self
@@ -73,6 +73,12 @@ class RotationSettings(Section):
         if self.adaptive_min > self.adaptive_max:
             raise ValueError("adaptive_min must not be above adaptive_max")
         return self
+
+
+class IncidentSettings(Section):
+    enabled: bool = True
+    check_interval: Duration = timedelta(seconds=30)
+    max_age: Duration = timedelta(hours=48)
 
 
 class UpkeepSettings(Section):

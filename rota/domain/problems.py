@@ -1,0 +1,67 @@
+"""What went wrong in a page while it rendered, and when that makes the render a broken one."""
+
+import re
+from collections.abc import Sequence
+
+from rota.domain.fleet.wire import Problem, ProblemKind, Readiness, RenderError, Variant
+from rota.domain.summaries import PageSummary
+from rota.domain.text import one_line
+
+BROKEN = "BROKEN"
+"""The error code of a render that shows a fault of the site in place of the page."""
+
+_SITE_FAULTS = (ProblemKind.SCRIPT, ProblemKind.EXCEPTION, ProblemKind.REQUEST)
+_REPORT_MODE_EXIT = "observed"
+# Ids, build hashes and timestamps differ between two sightings of one problem.
+_VARYING = re.compile(r"\w*\d\w*")
+
+
+def site_faults(problems: Sequence[Problem]) -> list[Problem]:
+    """Scripts that failed or threw, and API calls that failed."""
+    return [problem for problem in problems if problem.kind in _SITE_FAULTS]
+
+
+def shell_error(problems: Sequence[Problem], summary: PageSummary) -> RenderError | None:
+    """The error of a render that has a site fault and no main content."""
+    faults = site_faults(problems)
+    if summary.has_content or not faults:
+        return None
+    return RenderError(
+        name="PageError", code=BROKEN, message=f"the page has no content: {describe(faults)}"
+    )
+
+
+def unmet_problems(readiness: Readiness | None) -> list[Problem]:
+    if readiness is None:
+        return []
+    contract = readiness.contract or "its contract"
+    return [
+        Problem(kind=ProblemKind.REQUIRE, message=f"{contract} requires {name}")
+        for name in readiness.unmet
+    ]
+
+
+def unmet_rules(variant: Variant) -> list[Problem]:
+    """Those that can fail a render. A contract in report mode only measures."""
+    is_enforced = not (variant.readiness and variant.readiness.exit == _REPORT_MODE_EXIT)
+    kinds = (ProblemKind.WAIT_FOR, ProblemKind.REQUIRE) if is_enforced else (ProblemKind.WAIT_FOR,)
+    return [problem for problem in variant.problems if problem.kind in kinds]
+
+
+def new_among(problems: Sequence[Problem], known: Sequence[Problem]) -> list[Problem]:
+    seen = set(map(_identity, known))
+    return [problem for problem in problems if _identity(problem) not in seen]
+
+
+def describe(problems: Sequence[Problem]) -> str:
+    """The first, and how many more."""
+    more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+    return one_line(problems[0].summary, 240) + more
+
+
+def _identity(problem: Problem) -> tuple[str, str]:
+    if problem.kind in (ProblemKind.SCRIPT, ProblemKind.REQUEST) and problem.url:
+        return problem.kind, _VARYING.sub("0", problem.url.partition("?")[0])
+    if problem.kind == ProblemKind.EXCEPTION:
+        return problem.kind, _VARYING.sub("0", problem.message)
+    return problem.kind, problem.message

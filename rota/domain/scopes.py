@@ -1,0 +1,38 @@
+"""A part of the site that an incident, a rollback or a pause applies to."""
+
+from dataclasses import dataclass
+
+from rota.domain.routes import route_name
+from rota.domain.settings import Settings
+from rota.domain.urls import locate
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """The URLs that match every field that is set. With none set, that is all of them."""
+
+    host: str | None = None
+    route: str | None = None
+    """Named as in the metrics, like `prefix:/p/` or `default`."""
+    url: str | None = None
+
+    def __str__(self) -> str:
+        if self.host and self.route:
+            return f"route {self.route} of {self.host}"
+        return self.url or self.host or (f"route {self.route}" if self.route else "every URL")
+
+    def covers(self, url: str, settings: Settings) -> bool:
+        return (
+            self.url in (None, url)
+            and self.host in (None, host_of(url))
+            and (self.route is None or self.route == route_of(url, settings))
+        )
+
+
+def host_of(url: str) -> str:
+    """Of a canonical URL, with its port."""
+    return url.split("/", 3)[2]
+
+
+def route_of(url: str, settings: Settings) -> str:
+    return route_name(locate(url, settings).route) if settings.route_table else "default"
