@@ -4,10 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Self, TypedDict
+from typing import Self
 from uuid import UUID
 
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
+
 from rota.domain.adaptive.allocation import Allocation
+from rota.domain.fleet.wire import Problem
+from rota.domain.summaries import PageSummary
 
 
 class TargetState(StrEnum):
@@ -71,6 +75,9 @@ class Target:
     sitemap_interval: timedelta | None = None
     lastmod: datetime | None = None
     unlisted_at: datetime | None = None
+    rejections: int = 0
+    """Renders in a row that failed only because the stored page was better."""
+    reopened_at: datetime | None = None
 
     @property
     def own_interval(self) -> timedelta | None:
@@ -120,6 +127,13 @@ class Job:
     demand_period: timedelta | None = None
     urgent_at: datetime | None = None
     learned: Learned | None = None
+    own_due_at: datetime | None = None
+    """When it would have been due, if only a crawler has brought it forward."""
+
+    held_by: str | None = None
+    """The incident or paused scope that keeps this claimable job from the fleet."""
+    is_trial: bool = False
+    """An incident lets it through."""
 
     def phase(self, now: datetime) -> Phase:
         if self.wait:
@@ -147,6 +161,13 @@ class Page:
     """The render began no earlier than this."""
     rendered_at: datetime
     expires_at: datetime
+    summary: PageSummary | None = None
+    problems: tuple[Problem, ...] = ()
+    version_at: datetime | None = None
+    """The first render with this fingerprint. None, here and below, means `rendered_at`."""
+    modified_at: datetime | None = None
+    """The first render with these bytes."""
+    restored_at: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)

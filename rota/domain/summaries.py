@@ -76,7 +76,7 @@ class PageSummary(BaseModel):
 
 def summarise(html: bytes) -> PageSummary:
     reader = _Reader()
-    parser = etree.HTMLParser(target=reader, encoding="utf-8", huge_tree=True)  # type: ignore[call-arg,arg-type]
+    parser = etree.HTMLParser(target=reader, encoding="utf-8", huge_tree=True)  # type: ignore[arg-type]
     is_whole = False
     with suppress(_LimitError, etree.XMLSyntaxError):
         for start in range(0, min(len(html), MAX_HTML_BYTES), _CHUNK_BYTES):

@@ -179,7 +179,7 @@ class Variant(LenientModel):
     readiness: Readiness | None = None
     meta_headers: dict[str, str] = Field(default_factory=dict)
     fingerprint: Annotated[str, Field(max_length=128)] | None = None
-    problems: list[Problem] = Field(default_factory=list)
+    problems: list[Problem] = Field(default_factory=list, exclude_if=lambda listed: not listed)
 
     @field_validator("headers", "meta_headers", mode="before")
     @classmethod

@@ -24,6 +24,8 @@ def start_wait(job: Job, wait: Phase, wake_at: datetime, reason: str) -> Job:
         worker_id=None,
         lease_token=None,
         attempt=1,
+        held_by=None,
+        is_trial=False,
     )
 
 

@@ -1,7 +1,16 @@
 """The schema, a module per area. A test holds it equal to what the migrations build."""
 
 # Importing an area is what puts its tables in `metadata`.
-from rota.store.tables import installation, metrics, probe, rotation, serving, sitemaps
+from rota.store.tables import incidents, installation, metrics, probe, rotation, serving, sitemaps
 from rota.store.tables.base import metadata
 
-__all__ = ["installation", "metadata", "metrics", "probe", "rotation", "serving", "sitemaps"]
+__all__ = [
+    "incidents",
+    "installation",
+    "metadata",
+    "metrics",
+    "probe",
+    "rotation",
+    "serving",
+    "sitemaps",
+]

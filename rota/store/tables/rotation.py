@@ -1,5 +1,7 @@
 """What a rule decides on: a URL's target, jobs, pages and events."""
 
+from typing import Any
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -23,8 +25,10 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from rota.domain.events import EventKind
+from rota.domain.fleet.wire import Problem
 from rota.domain.records import Phase, StrikeKind, TargetState
-from rota.store.tables.base import Url, instant, metadata, word
+from rota.domain.summaries import PageSummary
+from rota.store.tables.base import Document, Url, instant, metadata, word
 
 targets = Table(
     "targets",
@@ -43,6 +47,8 @@ targets = Table(
     Column("sitemap_interval", Interval),
     instant("lastmod"),
     instant("unlisted_at"),
+    Column("rejections", Integer, nullable=False, server_default="0"),
+    instant("reopened_at"),
     Index("targets_by_owner", "sitemap_url", postgresql_where=text("sitemap_url IS NOT NULL")),
     Index("targets_unlisted", "state", postgresql_where=text("sitemap_url IS NULL")),
 )
@@ -54,6 +60,7 @@ _SCORE_CLASS = """
     + CASE WHEN changed_at IS NOT NULL THEN 4 WHEN urgent_at IS NOT NULL THEN 2 ELSE 0 END
     + listed::int
 """
+HELD_REQUEST = "held_by IS NOT NULL AND requested_at > coalesce(last_result_at, '-infinity')"
 
 jobs = Table(
     "jobs",
@@ -82,6 +89,9 @@ jobs = Table(
     Column("demand_period", Interval),
     instant("urgent_at"),
     Column("learned", JSONB(none_as_null=True)),
+    instant("own_due_at"),
+    Column("held_by", Text),
+    Column("is_trial", Boolean, nullable=False, server_default="false"),
     Column("score_class", Integer, Computed(_SCORE_CLASS, persisted=True), nullable=False),
     CheckConstraint(
         "num_nonnulls(wake_at, claimable_at, nullif(settling, false)) = 1 "
@@ -99,6 +109,9 @@ jobs = Table(
     Index("jobs_urgent", "urgent_at", postgresql_where=text("urgent_at IS NOT NULL")),
     Index("jobs_waiting", "wake_at", postgresql_where=text("wake_at IS NOT NULL")),
     Index("jobs_granted", "granted_at", postgresql_where=text("granted_at IS NOT NULL")),
+    Index("jobs_held", "held_by", postgresql_where=text("held_by IS NOT NULL")),
+    Index("jobs_held_requests", "held_by", "requested_at", postgresql_where=text(HELD_REQUEST)),
+    Index("jobs_on_trial", "url", postgresql_where=text("is_trial")),
 )
 
 changes = Table(
@@ -108,6 +121,7 @@ changes = Table(
     instant("last_change_at", nullable=False),
 )
 
+# A trigger skips the deletion of a body that a page, a version or an event still uses.
 bodies = Table(
     "bodies",
     metadata,
@@ -115,23 +129,49 @@ bodies = Table(
     Column("encoding", Text, nullable=False),
     Column("decoded_size", Integer, nullable=False),
     Column("content", LargeBinary, nullable=False),
+    Column("digest", LargeBinary),
+    Index("bodies_by_digest", "digest", unique=True),
 )
+
+
+def _page_columns(*, is_version: bool) -> list[Column[Any]]:
+    return [
+        Column("url", Url, primary_key=True),
+        Column("device", Text, primary_key=True),
+        Column("status", SmallInteger, nullable=False),
+        Column("headers", JSONB, nullable=False),
+        Column("body_id", BigInteger, ForeignKey("bodies.id"), nullable=False),
+        Column("meta_headers", JSONB, nullable=False, server_default="{}"),
+        Column("is_indexable", Boolean),
+        Column("fingerprint", Text),
+        instant("granted_at", nullable=False),
+        Column("rendered_at", DateTime(timezone=True), nullable=False, primary_key=is_version),
+        instant("expires_at", nullable=False),
+        Column("summary", Document(PageSummary)),
+        Column("problems", Document(tuple[Problem, ...]), nullable=False, server_default="[]"),
+        instant("version_at"),
+        instant("modified_at"),
+        instant("restored_at"),
+    ]
+
+
+TEXT_DIGEST = "(summary ->> 'text_digest')"
 
 pages = Table(
     "pages",
     metadata,
-    Column("url", Url, primary_key=True),
-    Column("device", Text, primary_key=True),
-    Column("status", SmallInteger, nullable=False),
-    Column("headers", JSONB, nullable=False),
-    Column("body_id", BigInteger, ForeignKey("bodies.id"), nullable=False),
-    Column("meta_headers", JSONB, nullable=False, server_default="{}"),
-    Column("is_indexable", Boolean),
-    Column("fingerprint", Text),
-    instant("granted_at", nullable=False),
-    instant("rendered_at", nullable=False),
-    instant("expires_at", nullable=False),
-    Index("pages_by_body", "body_id", unique=True),
+    *_page_columns(is_version=False),
+    Index("pages_by_body", "body_id"),
+    Index("pages_by_text", text(TEXT_DIGEST), postgresql_where=text("summary IS NOT NULL")),
+)
+
+# The pages that a URL had before.
+versions = Table(
+    "versions",
+    metadata,
+    *_page_columns(is_version=True),
+    Column("replaced_at", DateTime(timezone=True), nullable=False, server_default=text("now()")),
+    Index("versions_by_body", "body_id"),
 )
 
 outbox = Table(

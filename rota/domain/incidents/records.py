@@ -1,0 +1,162 @@
+"""What Rota knows about an incident, and about each URL that got worse."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+
+from rota.domain.fleet.wire import Problem
+from rota.domain.records import Target
+from rota.domain.scopes import Scope
+from rota.domain.summaries import PageSummary
+
+MAX_EXAMPLES = 5
+
+
+class Cause(StrEnum):
+    """How a result is bad."""
+
+    FAILED = "failed"
+    BROKEN = "broken"
+    GONE = "gone"
+    REDIRECTED = "redirected"
+    NOINDEX = "noindex"
+    CANONICAL = "canonical"
+    LOST_CONTENT = "lost_content"
+    SAME_CONTENT = "same_content"
+
+    @property
+    def is_failure(self) -> bool:
+        return self in (Cause.FAILED, Cause.BROKEN)
+
+    @property
+    def in_words(self) -> str:
+        """It follows "pages", as in "12 pages are gone"."""
+        return _CAUSES_IN_WORDS[self]
+
+
+_CAUSES_IN_WORDS = {
+    Cause.FAILED: "fail to load",
+    Cause.BROKEN: "are broken by a failed script or API call",
+    Cause.GONE: "answer that they are gone",
+    Cause.REDIRECTED: "redirect elsewhere",
+    Cause.NOINDEX: "have become noindex",
+    Cause.CANONICAL: "name another URL as canonical",
+    Cause.LOST_CONTENT: "have lost their content",
+    Cause.SAME_CONTENT: "all show the same content",
+}
+
+
+class Preview(BaseModel):
+    """Enough of a page for an operator to recognise it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    title: str | None
+    h1: str | None
+    excerpt: str
+    words: int
+    links: int
+
+    @classmethod
+    def of(cls, summary: PageSummary | None) -> Self | None:
+        return cls.model_validate(summary, from_attributes=True) if summary else None
+
+
+class Example(BaseModel):
+    """One bad result beside the page before it. It is stored, so only add defaulted fields."""
+
+    model_config = ConfigDict(frozen=True)
+
+    url: str
+    device: str
+    cause: Cause
+    detail: str
+    before: Preview | None = None
+    after: Preview | None = None
+    """None if the render gave no HTML."""
+    status: int | None = None
+    problems: tuple[Problem, ...] = ()
+    text_digest: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Regression:
+    """A URL's bad result, with all that is needed to undo it and those that follow it."""
+
+    url: str
+    host: str
+    route: str
+    at: datetime
+    expires_at: datetime
+    """Unless an incident has taken it by then, the new state is the truth."""
+    example: Example
+    counts: bool
+    """Toward an incident: the page was good, and has not left its sitemap."""
+    target: Target | None
+    """As it was before."""
+    good_versions: Mapping[str, datetime]
+    """For each device, the `rendered_at` of its last good page."""
+    incident_id: int | None = None
+    """Set once nothing is left to undo."""
+    tried_at: datetime | None = None
+    is_good_again: bool = False
+
+
+class IncidentState(StrEnum):
+    OPENING = "opening"
+    """It holds its scope already, but is not shown until the damage is undone."""
+    OPEN = "open"
+    CLOSED = "closed"
+    ACCEPTED = "accepted"
+
+
+@dataclass(frozen=True, slots=True)
+class Incident:
+    """Many pages of one host, or of one of its routes, that failed or got worse together."""
+
+    id: int
+    host: str
+    route: str | None
+    state: IncidentState
+    began_at: datetime
+    """Its first bad result."""
+    detected_at: datetime
+    threshold: int
+    """How many bad pages it took."""
+    causes: Mapping[Cause, int] = field(default_factory=dict)
+    """How many pages went bad in each way."""
+    examples: tuple[Example, ...] = ()
+    restored: int = 0
+    """URLs whose pages, strikes or retirement were put back."""
+    undone_at: datetime | None = None
+    opened_at: datetime | None = None
+    tried_at: datetime | None = None
+    """When the latest trials were offered."""
+    ended_at: datetime | None = None
+    ending: str | None = None
+    """Why it ended, in words."""
+    serves_until: datetime | None = None
+    """After it closed, its pages outlive their expiry until then, while the fleet catches up."""
+    cursor: str | None = ""
+    """How far its ending has got among the URLs. None once nothing is left to do."""
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.host, self.route)
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in (IncidentState.OPENING, IncidentState.OPEN)
+
+    @property
+    def pages(self) -> int:
+        return sum(self.causes.values())
+
+
+def hold_name(incident_id: int) -> str:
+    """What `Job.held_by` says, and the id of the incident's workflow."""
+    return f"incident:{incident_id}"
