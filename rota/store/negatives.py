@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, exists, select, update
+from sqlalchemy import ColumnElement, delete, exists, or_, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.serving.negative import Negative
 from rota.domain.settings.serve import ServeSettings
 from rota.store.database import CLOCK, Database, read_clock
 from rota.store.invalidations import latest_invalidation
 from rota.store.quotas import take_quota
-from rota.store.rows import delete_a_few, from_row, to_row, upsert_rows
+from rota.store.rows import delete_a_few, from_row, starts_with, to_row, upsert_rows
 from rota.store.tables.rotation import changes, targets
 from rota.store.tables.serving import negatives
 
@@ -62,6 +63,13 @@ async def confirm_negative(database: Database, url: str, device: str) -> None:
 async def delete_negative(database: Database, url: str, device: str) -> None:
     async with database.autocommit() as connection:
         await connection.execute(delete(negatives).where(_is(url, device)))
+
+
+async def delete_negatives_since(connection: AsyncConnection, host: str, since: datetime) -> int:
+    """Delete a host's entries that were fetched at `since` or later, and return how many."""
+    on_host = [starts_with(negatives.c.url, f"{scheme}://{host}/") for scheme in ("http", "https")]
+    deletion = delete(negatives).where(or_(*on_host), negatives.c.fetched_at >= since)
+    return (await connection.execute(deletion)).rowcount
 
 
 def _is(url: str, device: str) -> ColumnElement[Any]:

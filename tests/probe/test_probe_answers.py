@@ -4,6 +4,8 @@ import json
 
 from aiohttp import web
 
+from rota.store.database import Database
+from rota.store.probe.states import forget_page_records
 from tests.support.client import ADMIN_TOKEN
 from tests.support.probing import ProbedShop, answering, product, product_rule
 
@@ -121,6 +123,19 @@ async def test_a_badly_mapped_field_is_disarmed(start_shop):
         assert ("triggered" in await shop.counts()) == acts
     (field,) = (await shop.status())["rules"][0]["fields"]
     assert (field["is_disarmed"], field["disagreed"]) == (True, 3)
+
+
+async def test_a_forgotten_page_record_is_no_longer_compared(start_shop):
+    shop = await start_shop(render_check=False)
+    await shop.stock([1, 2])
+    await shop.counts()
+    for number in (1, 2):
+        await shop.render(number, product(0))
+    settings = shop.rota.settings.database
+    async with Database(settings) as database, database.transaction() as connection:
+        await forget_page_records(connection, [shop.url(1), shop.url(3)])
+    assert await shop.counts() == {"unchanged": 2, "page_mismatch": 1, "triggered": 1}
+    assert await shop.changed() == {2}
 
 
 async def test_suppressed_targets_are_not_probed_and_retired_ones_are_forgotten(shop):

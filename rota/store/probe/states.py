@@ -1,7 +1,7 @@
 """Baselines and page records. A row goes when its target does."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import datetime
 
 from sqlalchemy import Select, bindparam, select, text, update
@@ -62,6 +62,13 @@ async def lock_probe_states(
 
 async def save_probe_states(connection: AsyncConnection, locked: Sequence[ProbeState]) -> None:
     await upsert_rows(connection, probe_states, list(map(to_row, locked)))
+
+
+async def forget_page_records(connection: AsyncConnection, urls: Sequence[str]) -> None:
+    """For URLs whose latest render is no longer their page. The baselines stay."""
+    states = (await lock_probe_states(connection, urls)).values()
+    forgotten = [replace(one, record=None, record_at=None) for one in states if one.record_at]
+    await save_probe_states(connection, forgotten)
 
 
 async def mark_observed(connection: AsyncConnection, urls: Sequence[str], at: datetime) -> None:
