@@ -8,8 +8,8 @@ from contextlib import AsyncExitStack
 from sqlalchemy import text
 
 from bench.harness import scratch_postgres, verdict
+from rota.domain.settings import Settings
 from rota.domain.settings.deployment import DatabaseSettings
-from rota.domain.settings.rotation import RotationSettings
 from rota.store.claims import claim_jobs
 from rota.store.database import Database
 
@@ -40,7 +40,7 @@ RECYCLE = text("""
 
 async def timed_claim(database):
     started = time.perf_counter()
-    jobs = await claim_jobs(database, "bench", LIMIT, "bench", RotationSettings())
+    jobs = await claim_jobs(database, "bench", LIMIT, "bench", Settings())
     elapsed = time.perf_counter() - started
     assert len(jobs) == LIMIT
     async with database.transaction() as connection:

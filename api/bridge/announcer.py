@@ -17,12 +17,13 @@ from rota.domain.settings.deployment import Broker
 from rota.domain.text import one_line
 from rota.process.lifecycle import run_together
 from rota.store.database import Database
+from rota.store.holds import read_holds
 from rota.store.notifications import Channel, Listener
 from rota.store.pauses import read_pauses
 from rota.store.queue import has_due_jobs
 
 MIN_GAP_S = 1
-# A queue that runs empty, or a database that goes down, sends no notification.
+# No notification tells of a queue that runs empty, an incident's end, or a database going down.
 LOOK_AGAIN_S = 1
 READ_LIMIT_S = 5
 FIRST_RECONNECT_WAIT_S = 0.25
@@ -43,6 +44,7 @@ class Announcer:
         self._topic = StatusTopic(self._hostname)
         self._sync_interval_s = settings.rotation.status_sync_interval.total_seconds()
         self._scopes: dict[str, bool] = {}
+        self._hold_names: set[str] = set()
         self._woken = asyncio.Event()
         self._has_new_work = False
         self._reconnect_wait_s = FIRST_RECONNECT_WAIT_S
@@ -78,7 +80,10 @@ class Announcer:
         while True:
             self._woken.clear()
             has_new_work, self._has_new_work = self._has_new_work, False
+            were_held = self._hold_names
             status = await self._read_status()
+            # Held jobs count as queued, so the end of a hold changes no status.
+            has_new_work |= not were_held <= self._hold_names
             if status != published or has_new_work or time.monotonic() >= sync_at:
                 await self._topic.publish(client, status)
                 if status != published:
@@ -97,6 +102,7 @@ class Announcer:
         with suppress(OutageError, TimeoutError):
             async with asyncio.timeout(READ_LIMIT_S):
                 self._scopes = await read_pauses(self._database)
+                self._hold_names = (await read_holds(self._database)).names
                 is_due = await has_due_jobs(self._database)
         return queue_status(pause_of(self._hostname, self._scopes), is_due)
 

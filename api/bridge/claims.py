@@ -48,7 +48,7 @@ async def claim(request: Request, services: UsesServices) -> Response:
             worker_id_of(request),
             limit,
             bridge_hostname(settings),
-            settings.rotation,
+            settings,
         )
 
     jobs = await claim_once()

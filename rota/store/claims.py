@@ -1,21 +1,38 @@
-"""Leases the best claimable jobs to a renderer, in one transaction."""
+"""Leases the best claimable jobs to a renderer.
 
+A claim first reads the longest due jobs of each score class. Only if it has to skip one of those
+does it look host by host, among the jobs that are not marked as held.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from uuid import uuid4
 
 from sqlalchemy import Integer, bindparam, func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from rota.domain.errors import OutageError
+from rota.domain.holds import Holds
 from rota.domain.pausing import pause_of
 from rota.domain.records import Job
+from rota.domain.rotation.claims import Candidate, choose
 from rota.domain.rotation.leases import grant
 from rota.domain.rotation.score import best_first
+from rota.domain.settings import Settings
 from rota.domain.settings.rotation import RotationSettings
 from rota.store.database import CLOCK, Database
+from rota.store.holds import ACTIVE_INCIDENTS, MARKED_NAMES, as_holds, hold_jobs, release_jobs
 from rota.store.jobs import save_jobs
 from rota.store.locks import Lock
+from rota.store.notifications import Channel, notify
 from rota.store.pauses import PAUSE_SCOPES
+from rota.store.queue import CLASS_HEADS, read_host_heads
 from rota.store.rows import from_row, is_any_of
 from rota.store.tables.rotation import jobs, outbox
+
+# How often one claim looks, while it finds nothing but has reason to look again.
+MAX_LOOKS = 4
 
 _unapplied = (
     select(outbox.c.id)
@@ -25,27 +42,12 @@ _unapplied = (
 )
 _TAKE_TURN = select(
     func.pg_advisory_xact_lock(int(Lock.CLAIM), 0),
-    PAUSE_SCOPES,
     select(func.count()).select_from(_unapplied).scalar_subquery(),
 )
-
-# Hops along the index from one score class to the next, and takes the longest due of each. So the
-# cost follows the number of classes, not of jobs.
-_HEADS = text("""
-    WITH RECURSIVE classes(score_class) AS (
-        SELECT min(score_class) FROM jobs WHERE claimable_at IS NOT NULL
-        UNION ALL
-        SELECT (
-            SELECT min(score_class) FROM jobs
-            WHERE claimable_at IS NOT NULL AND score_class > classes.score_class
-        )
-        FROM classes WHERE score_class IS NOT NULL
-    )
-    SELECT head.*, statement_timestamp() AS now FROM classes, LATERAL (
-        SELECT id, due_at, cadence, listed, changed_at, demand_period, urgent_at FROM jobs
-        WHERE score_class = classes.score_class AND claimable_at <= statement_timestamp()
-        ORDER BY due_at, id LIMIT :limit
-    ) AS head
+# Not part of `_TAKE_TURN`, which sees the tables as they were before its wait for the lock.
+_READ = text(f"""
+    SELECT statement_timestamp() AS now, {PAUSE_SCOPES} AS pauses, {ACTIVE_INCIDENTS} AS incidents,
+        {MARKED_NAMES} AS marked_names, {CLASS_HEADS} AS heads
 """)
 # PostgreSQL tests the condition, and reads the clock, again on a row that it had to wait for.
 _LOCK_CLAIMABLE = (
@@ -56,30 +58,87 @@ _LOCK_CLAIMABLE = (
 )
 
 
+@dataclass(slots=True)
+class _Look:
+    """What one transaction of a claim granted, and the marks that it found to be out of date."""
+
+    granted: list[Job] = field(default_factory=list)
+    may_find_more: bool = False
+    holds: Holds = field(default_factory=Holds)
+    to_hold: Sequence[Candidate] = ()
+    ended_holds: Sequence[str] = ()
+
+
 async def claim_jobs(
-    database: Database, worker_id: str, limit: int, hostname: str, rotation: RotationSettings
+    database: Database, worker_id: str, limit: int, hostname: str, settings: Settings
 ) -> list[Job]:
     """Best first. None while `hostname` is paused, and fewer while results pile up unapplied."""
-    async with database.transaction() as connection:
-        # Claims take turns. With SKIP LOCKED instead, rivals lock each other's candidates and
-        # come back empty while jobs wait.
-        room = rotation.max_unapplied_results
-        _, scopes, unapplied = (await connection.execute(_TAKE_TURN, {"max_unapplied": room})).one()
-        limit = min(limit, room - unapplied)
-        if limit <= 0 or pause_of(hostname, scopes or {}).paused:
+    for _ in range(MAX_LOOKS):
+        async with database.transaction() as connection:
+            look = await _look(connection, worker_id, limit, hostname, settings)
+        if look.granted:
+            # The leases are committed, so the renderer must get them. The marks can wait.
+            with suppress(OutageError):
+                await _update_marks(database, look, settings)
+            return look.granted
+        has_marked = await _update_marks(database, look, settings)
+        if not (has_marked or look.may_find_more):
             return []
-        return await _grant_best(connection, worker_id, limit, rotation)
-
-
-async def _grant_best(
-    connection: AsyncConnection, worker_id: str, limit: int, rotation: RotationSettings
-) -> list[Job]:
-    while heads := (await connection.execute(_HEADS, {"limit": limit})).all():
-        ids = [head.id for head in best_first(heads, rotation, heads[0].now)[:limit]]
-        # If late results or retirements took them all in between, look again.
-        if rows := (await connection.execute(_LOCK_CLAIMABLE, {"ids": ids})).all():
-            now = max(row.now for row in rows)
-            granted = [grant(from_row(Job, row), worker_id, uuid4(), rotation, now) for row in rows]
-            await save_jobs(connection, granted)
-            return best_first(granted, rotation, now)
+    if has_marked:
+        # Jobs may wait behind those still to be marked, so call the next claim at once.
+        async with database.autocommit() as connection:
+            await notify(connection, Channel.OFFERS)
     return []
+
+
+async def _look(
+    connection: AsyncConnection, worker_id: str, limit: int, hostname: str, settings: Settings
+) -> _Look:
+    # Claims take turns. With SKIP LOCKED instead, rivals lock each other's candidates and come back
+    # empty while jobs wait.
+    room = settings.rotation.max_unapplied_results
+    _, unapplied = (await connection.execute(_TAKE_TURN, {"max_unapplied": room})).one()
+    if (limit := min(limit, room - unapplied)) <= 0:
+        return _Look()
+    read = (await connection.execute(_READ, {"limit": limit})).one()
+    if pause_of(hostname, read.pauses or {}).paused:
+        return _Look()
+    holds, has_more_hosts = as_holds(read.incidents), False
+    heads = list(map(Candidate._make, read.heads))
+    choice = choose(heads, limit, holds, settings, read.now)
+    if choice.has_skipped:
+        more, has_more_hosts = await read_host_heads(connection, limit, apart=holds.hosts)
+        heads = list({job.id: job for job in (*heads, *more)}.values())
+        choice = choose(heads, limit, holds, settings, read.now)
+    return _Look(
+        await _grant(connection, choice.granted, worker_id, settings.rotation),
+        # Late results or retirements may have taken all that were chosen.
+        may_find_more=bool(choice.granted) or has_more_hosts,
+        holds=holds,
+        to_hold=choice.to_hold,
+        ended_holds=[name for name in read.marked_names if name not in holds.names],
+    )
+
+
+async def _grant(
+    connection: AsyncConnection,
+    chosen: Sequence[Candidate],
+    worker_id: str,
+    rotation: RotationSettings,
+) -> list[Job]:
+    ids = [job.id for job in chosen]
+    if not ids or not (rows := (await connection.execute(_LOCK_CLAIMABLE, {"ids": ids})).all()):
+        return []
+    now = max(row.now for row in rows)
+    granted = [grant(from_row(Job, row), worker_id, uuid4(), rotation, now) for row in rows]
+    await save_jobs(connection, granted)
+    return best_first(granted, rotation, now)
+
+
+async def _update_marks(database: Database, look: _Look, settings: Settings) -> bool:
+    """True if any job was marked or released."""
+    if not (look.to_hold or look.ended_holds):
+        return False
+    async with database.autocommit() as connection:
+        released = await release_jobs(connection, look.ended_holds)
+        return released + await hold_jobs(connection, look.to_hold, look.holds, settings) > 0

@@ -1,10 +1,29 @@
-"""Whether the fleet has work."""
+"""Reads the jobs that are with the fleet: whether there are any, and which are first in line.
 
-from sqlalchemy import exc, func, select
+A queue is the claimable jobs of one host in one score class. Within a class, the longest due is the
+best, so the best jobs of all are among the heads of the classes, or of the queues.
+"""
+
+from collections.abc import Collection
+
+from sqlalchemy import exc, func, select, text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.errors import OutageError
+from rota.domain.rotation.claims import Candidate
 from rota.store.database import Database
-from rota.store.tables.rotation import jobs
+from rota.store.notes import read_note, write_note
+from rota.store.tables.rotation import IS_QUEUED, JOB_HOST, jobs
+
+# Past this many, each claim goes on where the last one stopped.
+MAX_QUEUES_PER_CLAIM = 500
+MAX_TRIALS_PER_CLAIM = 500
+
+_CURSOR_NOTE = "claim_cursor"
+_START = {"host": "", "score_class": 0}
+_CANDIDATE = ", ".join(Candidate._fields)
+# `coalesce` keeps `jobs_with_the_fleet` out of the plan, as explained at `IS_QUEUED`.
+_IS_CLAIMABLE = f"{IS_QUEUED} AND coalesce(claimable_at, 'infinity') <= statement_timestamp()"
 
 # Each minimum is the first entry of an index. For EXISTS, PostgreSQL may scan the table in the
 # hope of an early match, and read all of it just when the queue has run empty.
@@ -15,6 +34,78 @@ _first_wake_up = select(func.min(jobs.c.wake_at)).scalar_subquery()
 HAS_DUE_JOBS = select(
     _first_with_the_fleet.is_not(None) | (_first_wake_up <= func.statement_timestamp())
 )
+
+# Hops along the index from one score class to the next, and takes the longest due of each. So the
+# cost follows the number of classes, not of jobs.
+CLASS_HEADS = f"""ARRAY(
+    WITH RECURSIVE classes(score_class) AS (
+        SELECT min(score_class) FROM jobs WHERE claimable_at IS NOT NULL
+        UNION ALL
+        SELECT (
+            SELECT min(score_class) FROM jobs
+            WHERE claimable_at IS NOT NULL AND score_class > classes.score_class
+        )
+        FROM classes WHERE score_class IS NOT NULL
+    )
+    SELECT head FROM classes, LATERAL (
+        SELECT {_CANDIDATE} FROM jobs
+        WHERE score_class = classes.score_class AND claimable_at <= statement_timestamp()
+        ORDER BY due_at, id LIMIT :limit
+    ) AS head
+)"""
+
+
+def queue_head(columns: str) -> str:
+    """SQL for the first `:limit` jobs of the outer query's `queue`."""
+    return f"""
+        SELECT {columns} FROM jobs
+        WHERE {JOB_HOST} = queue.host AND score_class = queue.score_class AND {_IS_CLAIMABLE}
+        ORDER BY due_at LIMIT :limit
+    """
+
+
+# Hops from one queue to the next, and keeps the longest due of each class. Trials are read by
+# themselves, so that they need not wait until all the jobs before them are marked.
+_HOST_HEADS = text(f"""
+    WITH RECURSIVE queue(host, score_class, place) AS (
+        SELECT CAST(:host AS text) COLLATE "C", CAST(:score_class AS integer), 0
+        UNION ALL
+        SELECT next.*, place + 1 FROM queue, LATERAL (
+            SELECT {JOB_HOST}, score_class FROM jobs
+            WHERE ({JOB_HOST}, score_class) > (queue.host, queue.score_class) AND {_IS_CLAIMABLE}
+            ORDER BY 1, 2 LIMIT 1
+        ) AS next WHERE place < :max_queues
+    ), ranked AS (
+        SELECT head.*, row_number() OVER (
+            PARTITION BY queue.score_class, CASE WHEN host = ANY(:apart) THEN host END
+            ORDER BY due_at
+        ) AS rank
+        FROM queue, LATERAL ({queue_head(_CANDIDATE)}) AS head WHERE place > 0
+    )
+    SELECT ARRAY(SELECT ({_CANDIDATE}) FROM ranked WHERE rank <= :limit) AS heads, ARRAY(
+        SELECT ({_CANDIDATE}) FROM jobs
+        WHERE is_trial AND held_by IS NULL AND coalesce(claimable_at, 'infinity') <= now()
+        ORDER BY url LIMIT {MAX_TRIALS_PER_CLAIM}
+    ) AS trials, (
+        SELECT jsonb_build_object('host', host, 'score_class', score_class) FROM queue
+        WHERE place = :max_queues
+    ) AS stopped_at
+""")
+
+
+async def read_host_heads(
+    connection: AsyncConnection, limit: int, apart: Collection[str]
+) -> tuple[list[Candidate], bool]:
+    """The best jobs that are not marked as held, and whether some queues were left unread.
+
+    The jobs of a host in `apart` may yet be skipped, so they do not displace those of the others.
+    """
+    cursor = await read_note(connection, _CURSOR_NOTE) or _START
+    asked = {**cursor, "limit": limit, "apart": list(apart), "max_queues": MAX_QUEUES_PER_CLAIM}
+    read = (await connection.execute(_HOST_HEADS, asked)).one()
+    if is_partial := (next_cursor := read.stopped_at or _START) != cursor:
+        await write_note(connection, _CURSOR_NOTE, next_cursor)
+    return list(map(Candidate._make, (*read.heads, *read.trials))), is_partial
 
 
 async def has_due_jobs(database: Database) -> bool | None:

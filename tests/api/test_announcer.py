@@ -14,6 +14,7 @@ from rota.domain.settings.deployment import Broker
 from tests.support.client import FLEET_PASSWORD
 from tests.support.mosquitto import Mosquitto
 from tests.support.ports import new_port
+from tests.support.queues import fill, open_incident
 from tests.support.stock_worker import stock_worker
 from tests.support.waiting import until
 
@@ -66,6 +67,17 @@ async def test_the_status_is_retained_and_repeated(start_bridge, broker):
         }
         assert began_ms <= heard["updatedTime"] <= time.time() * 1000
         assert (await late.hear())["status"] == "empty"
+
+
+async def test_the_end_of_a_hold_is_announced(start_bridge, worker, site):
+    rota = await start_bridge(rotation={"status_sync_interval": "1h"})
+    await open_incident(rota, site.host)
+    await fill(rota, site.url("/"), 1)
+    await worker.hear("queued")
+    assert await rota.claim() == []
+    await rota.sql("UPDATE incidents SET ended_at = now()")
+    await worker.hear("queued")
+    assert len(await rota.claim()) == 1
 
 
 async def test_requests_are_announced_at_most_once_a_second(start_bridge, worker, site):

@@ -28,6 +28,7 @@ def grant(job: Job, worker_id: str, token: UUID, rotation: RotationSettings, now
         worker_id=worker_id,
         lease_token=token,
         misses=job.misses + (job.granted_at is not None),
+        held_by=None,
     )
     return _expiring_at(granted, now + rotation.lease_time, rotation)
 

@@ -61,6 +61,10 @@ _SCORE_CLASS = """
     + listed::int
 """
 HELD_REQUEST = "held_by IS NOT NULL AND requested_at > coalesce(last_result_at, '-infinity')"
+JOB_HOST = "split_part(url, '/', 3)"
+# With the fleet, and not marked as held. If this named `claimable_at`, PostgreSQL could answer a
+# query for one host from `jobs_with_the_fleet`, and read through all the jobs of the others.
+IS_QUEUED = "wake_at IS NULL AND NOT settling AND held_by IS NULL"
 
 jobs = Table(
     "jobs",
@@ -105,6 +109,9 @@ jobs = Table(
         "due_at",
         "id",
         postgresql_where=text("claimable_at IS NOT NULL"),
+    ),
+    Index(
+        "jobs_by_queue", text(JOB_HOST), "score_class", "due_at", postgresql_where=text(IS_QUEUED)
     ),
     Index("jobs_urgent", "urgent_at", postgresql_where=text("urgent_at IS NOT NULL")),
     Index("jobs_waiting", "wake_at", postgresql_where=text("wake_at IS NOT NULL")),
