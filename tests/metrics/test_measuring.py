@@ -1,11 +1,14 @@
 """What the pure rules add to a meter."""
 
+import re
+from pathlib import Path
 from statistics import fmean
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import renderer
 from rota.domain.events import Event, EventKind
 from rota.domain.metrics import catalogue as m
 from rota.domain.metrics.breadth import REGISTERS, estimate, merged, place_of
@@ -16,6 +19,8 @@ from rota.domain.metrics.renders import (
     measure_decision,
     measure_posted,
 )
+from rota.domain.problems import BROKEN
+from rota.domain.rotation.variants import FAILURE_DETAILS, REJECTED
 from tests.support.rules import (
     CRASHED,
     GOOD,
@@ -61,6 +66,10 @@ def answered(status):
     return {**UNAVAILABLE, "statusCode": status}
 
 
+def failed(**error):
+    return {"outcome": "error", "error": error}
+
+
 @pytest.mark.parametrize(
     ("desktop", "mobile", "outcome", "detail"),
     [
@@ -80,7 +89,24 @@ def answered(status):
         (answered(408), None, "transient", "408"),
         (answered(429), None, "transient", "429"),
         (CRASHED, UNAVAILABLE, "transient", "5xx"),
-        (CRASHED, GOOD, "failed", "navigation"),
+        (CRASHED, GOOD, "failed", "renderer_error"),
+        (failed(code="NAVIGATION_FAILED"), GOOD, "failed", "navigation"),
+        (failed(code="NOT_READY"), GOOD, "failed", "not_ready"),
+        (failed(code="BROWSER_CRASHED", phase="navigation"), GOOD, "failed", "browser_crashed"),
+        (failed(code="TIMEOUT"), failed(code="BROKEN"), "failed", "broken"),
+        (GOOD, failed(code="REJECTED"), "failed", "rejected"),
+        (failed(code="MADE_UP"), failed(code="NOT_ATTEMPTED"), "failed", "other"),
+        (GOOD, failed(code="NOT_ATTEMPTED"), "failed", "not_attempted"),
+        (
+            failed(message="net::ERR_EMPTY_RESPONSE", phase="navigation"),
+            GOOD,
+            "failed",
+            "navigation",
+        ),
+        (failed(message="Destroyed because of a navigation."), GOOD, "failed", "navigation"),
+        (failed(name="TimeoutError", phase="navigation"), GOOD, "failed", "timeout"),
+        (failed(name="TargetCloseError"), GOOD, "failed", "browser_crashed"),
+        ({"outcome": "error"}, GOOD, "failed", "other"),
         (GOOD, {**CRASHED, "reason": "not-attempted"}, "failed", "not_attempted"),
         (redirected(301), None, "redirect", "permanent"),
         (redirected(302), None, "redirect", "temporary"),
@@ -96,6 +122,12 @@ def test_a_result_counts_once_by_outcome_and_detail(desktop, mobile, outcome, de
     assert values(samples, m.RENDER_RESULTS) == {(outcome, detail): 1}
     assert detail in DETAILS[outcome]
     assert values(samples, m.UNROUTED) == ({("passthrough",): 1} if detail == "unrouted" else {})
+
+
+def test_every_error_code_of_the_renderer_has_a_label():
+    source = "".join(file.read_text() for file in Path(renderer.__file__).parent.glob("*.py"))
+    codes = set(re.findall(r'(?:Error|__init__)\(\s*"([A-Z_]+)"', source))
+    assert codes | {BROKEN, REJECTED} == set(FAILURE_DETAILS)
 
 
 def test_a_url_that_is_too_long_counts_as_failed(monkeypatch):

@@ -10,7 +10,7 @@ from rota.domain.metrics import catalogue
 from rota.domain.metrics.meter import Meter
 from rota.domain.records import GONE, TargetState, UrlState
 from rota.domain.rotation.readiness import compare_counts, short_of
-from rota.domain.rotation.variants import destination_of
+from rota.domain.rotation.variants import FAILURE_DETAILS, destination_of
 from rota.domain.routes import RouteClass, route_name
 from rota.domain.settings import Settings
 from rota.domain.urls import locate
@@ -24,7 +24,7 @@ DETAILS = {
     "suppressed": (*_REASONS, OTHER),
     "auth_failure": ("401", "403"),
     "transient": ("408", "429", "5xx"),
-    "failed": ("navigation", "not_attempted", "unkeyable"),
+    "failed": (*dict.fromkeys(FAILURE_DETAILS.values()), "unkeyable", OTHER),
     "redirect": (
         *("permanent", "temporary", "landed_auth", "landed_transient"),
         *("unrouted", "non_indexable", "unkeyable"),

@@ -3,13 +3,38 @@
 from collections.abc import Sequence
 
 from rota.domain.events import AcceptedResult, StagedVariant
-from rota.domain.fleet.wire import Outcome
+from rota.domain.fleet.wire import Outcome, RenderError
 from rota.domain.keys import is_keyable
+from rota.domain.problems import BROKEN
 from rota.domain.routes import RouteClass
 from rota.domain.settings import Settings
 from rota.domain.urls import BadUrlError, Location, locate
 
 PERMANENT_STATUSES = (301, 308)
+REJECTED = "REJECTED"
+"""The error code of a render that is worse than the stored page, and has a new problem."""
+FAILURE_DETAILS = {
+    BROKEN: "broken",
+    REJECTED: "rejected",
+    "INCOMPLETE": "incomplete",
+    "NAVIGATION_FAILED": "navigation",
+    "TIMEOUT": "timeout",
+    "NOT_READY": "not_ready",
+    "SCRIPT_HUNG": "script_hung",
+    "PAGE_CRASHED": "page_crashed",
+    "NOT_HTML": "not_html",
+    "NOT_ALLOWED": "not_allowed",
+    "DOM_TOO_LARGE": "too_large",
+    "HTML_TOO_LARGE": "too_large",
+    "BROWSER_CRASHED": "browser_crashed",
+    "BROWSER_HUNG": "browser_hung",
+    "BROWSER_NOT_STARTED": "browser_not_started",
+    "SCRIPT_FAILED": "renderer_error",
+    "PROTOCOL_ERROR": "renderer_error",
+    "INTERNAL": "renderer_error",
+    "NOT_ATTEMPTED": "not_attempted",
+}
+"""The metrics' label for each error code. Of several devices' failures, the first here counts."""
 
 _AUTH_STATUSES = (401, 403)
 _TRANSIENT_STATUSES = (408, 429)
@@ -61,8 +86,26 @@ def worst_failure(failures: Sequence[StagedVariant]) -> tuple[str, str]:
         return "auth_failure", str(refusals[0])
     if statuses:
         return "transient", "5xx" if statuses[0] >= 500 else str(statuses[0])
-    was_tried = any(failure.reason != "not-attempted" for failure in failures)
-    return "failed", "navigation" if was_tried else "not_attempted"
+    details = {_failure_detail(failure) for failure in failures}
+    tried = details - {"not_attempted"} or details
+    return "failed", next((one for one in FAILURE_DETAILS.values() if one in tried), "other")
+
+
+def _failure_detail(failure: StagedVariant) -> str:
+    if failure.reason == "not-attempted":
+        return "not_attempted"
+    error = failure.error or RenderError()
+    if error.code:
+        return FAILURE_DETAILS.get(error.code, "other")
+    # A stock worker sends no code, only Puppeteer's error.
+    if error.name == "TimeoutError":
+        return "timeout"
+    if error.name == "TargetCloseError":
+        return "browser_crashed"
+    if error.retryable:
+        return "renderer_error"
+    is_navigation = error.phase == "navigation" or "because of a navigation" in error.message
+    return "navigation" if is_navigation else "other"
 
 
 def redirect_detail(variant: StagedVariant, destination: Location) -> str:
