@@ -24,7 +24,8 @@ def shared_lifetime_s(status: int, headers: Mapping[str, str]) -> float:
     }
     if status != 200 or "set-cookie" in headers or varies - _HARMLESS_VARY:
         return 0
-    if directives.keys() & _NEVER_SHARED:
+    # A missing bundle is often answered with the site's HTML, under the bundle's long lifetime.
+    if directives.keys() & _NEVER_SHARED or "text/html" in headers.get("content-type", "").lower():
         return 0
     try:
         if "max-age" in directives:

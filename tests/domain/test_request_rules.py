@@ -40,6 +40,7 @@ def test_the_bypass_token_never_travels_in_the_clear(origin, names):
         ({"cache-control": "max-age=soon"}, 0),
         ({"cache-control": "max-age=60\nno-cache"}, 0),
         ({"cache-control": "max-age=60, private"}, 0),
+        ({"cache-control": "max-age=60", "content-type": "text/html; charset=utf-8"}, 0),
         ({"cache-control": "max-age=60", "set-cookie": "a=1"}, 0),
         ({"cache-control": "max-age=60", "vary": "User-Agent"}, 0),
         ({"date": "Tue, 01 Jan 2030 00:00:00 GMT", "expires": "Tue, 01 Jan 2030 00:01:00 GMT"}, 60),
