@@ -8,7 +8,7 @@ from typing import Any
 from renderer.scripts import load
 from renderer.tab import Tab
 from renderer.traffic import Traffic
-from rota.domain.fleet.wire import Readiness, Shortfall
+from rota.domain.fleet.wire import Problem, ProblemKind, Readiness, Shortfall
 from rota.domain.settings.readiness import Clause, Contract, WaitFor
 from rota.domain.times import to_ms
 
@@ -99,16 +99,43 @@ class ContractWatch:
         return Measure(clause, found["count"], found["holds"])
 
 
-async def wait_for_selectors(tab: Tab, rules: Sequence[WaitFor], limit_s: float) -> None:
-    """Gives up quietly at the limit: a page may rightly lack what most of its kind have."""
-    deadline = asyncio.get_running_loop().time() + limit_s
-    while rules and asyncio.get_running_loop().time() < deadline:
-        rule = rules[0]
-        asked = {
-            "clauses": [{"selector": rule.selector, "min_count": rule.min_count}],
-            "scrollTo": [rule.scroll_to or rule.selector],
-        }
-        if (await tab.evaluate(load("measure_clauses"), asked))["clauses"][0]["holds"]:
-            rules = rules[1:]
-        else:
-            await asyncio.sleep(CHECK_INTERVAL_S)
+class SelectorWatch:
+    """Waits for the `wait_for` rules, one after another."""
+
+    def __init__(self, tab: Tab, rules: Sequence[WaitFor]) -> None:
+        self._tab = tab
+        self._rules = rules
+        self._unmet: list[WaitFor] = []
+
+    async def wait(self, limit_s: float) -> None:
+        """Gives up at the limit: a page may rightly lack what most of its kind have."""
+        deadline = asyncio.get_running_loop().time() + limit_s
+        rules = self._rules
+        while rules and asyncio.get_running_loop().time() < deadline:
+            await self._measure(rules, [rules[0].scroll_to or rules[0].selector])
+            if rules[0] in self._unmet:
+                await asyncio.sleep(CHECK_INTERVAL_S)
+            else:
+                rules = rules[1:]
+
+    async def measure(self) -> None:
+        """What came after the limit, but before the capture, is not missing."""
+        if self._unmet:
+            await self._measure(self._unmet, [])
+
+    def problems(self) -> list[Problem]:
+        return [
+            Problem(
+                kind=ProblemKind.WAIT_FOR,
+                message=f"wait_for found fewer than {rule.min_count} of {rule.selector}"
+                if rule.min_count > 1
+                else f"wait_for found no {rule.selector}",
+            )
+            for rule in self._unmet
+        ]
+
+    async def _measure(self, rules: Sequence[WaitFor], scroll_to: list[str]) -> None:
+        clauses = [{"selector": rule.selector, "min_count": rule.min_count} for rule in rules]
+        asked = {"clauses": clauses, "scrollTo": scroll_to}
+        found = (await self._tab.evaluate(load("measure_clauses"), asked))["clauses"]
+        self._unmet = [rule for rule, one in zip(rules, found, strict=True) if not one["holds"]]

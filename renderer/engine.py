@@ -104,9 +104,10 @@ class Engine:
                         open_tab(browser.connection, profile_of(request.device))
                     )
                     visit = Visit(tab, request, self._cache, self._settings, deadline)
-                    return await run_together(
+                    variant, html = await run_together(
                         visit.stopped_early(), tab.watch(), visit.run(), self._watch_memory(browser)
                     )
+                    return _with_problems(variant, visit), html
             except TimeoutError:
                 failure = await _why_too_slow(browser, tab, visit, diagnosis_s / 3)
                 self.pool.retire(browser)
@@ -120,7 +121,8 @@ class Engine:
                 log.exception("render_failed", url=request.url)
                 failure = PageError("INTERNAL", f"{type(error).__name__}: {error}")
         is_navigating = visit is not None and not visit.navigation.is_parsed
-        return failed_variant(failure, "navigation" if is_navigating else None), None
+        variant = failed_variant(failure, "navigation" if is_navigating else None)
+        return _with_problems(variant, visit), None
 
     async def _watch_memory(self, browser: Browser) -> NoReturn:
         while True:
@@ -137,6 +139,10 @@ def failed_variant(failure: RenderFailureError, phase: str | None = None) -> Var
         phase=phase,
     )
     return Variant(outcome=Outcome.ERROR, reason="error", error=error)
+
+
+def _with_problems(variant: Variant, visit: Visit | None) -> Variant:
+    return variant.model_copy(update={"problems": visit.problems() if visit else []})
 
 
 async def _why_too_slow(

@@ -4,9 +4,11 @@ import asyncio
 from typing import Any
 
 from renderer.errors import PageError
+from renderer.problems import Problems
 from renderer.scripts import load
 from renderer.tab import DocumentReplacedError, Tab
 from renderer.traffic import Traffic
+from rota.domain.problems import describe
 from rota.domain.settings.renderer import PageSettings
 from rota.domain.text import one_line
 from rota.domain.times import to_ms
@@ -19,11 +21,15 @@ MAX_ELEMENTS = 300_000
 
 
 class Finishing:
-    def __init__(self, tab: Tab, traffic: Traffic, page: PageSettings, deadline: float) -> None:
+    def __init__(
+        self, tab: Tab, traffic: Traffic, problems: Problems, page: PageSettings, deadline: float
+    ) -> None:
         self.obstacle: PageError | None = None
         """What stands in the way, should the time run out now."""
         self._tab = tab
         self._traffic = traffic
+        self._problems = problems
+        self._looks_unfinished = False
         self._page = page
         self._deadline = deadline
         self._clock = asyncio.get_running_loop().time
@@ -51,9 +57,7 @@ class Finishing:
                 if not seen["isUnfinished"]:
                     return str(seen["url"])
                 if self._clock() >= given_up_at:
-                    if failed := self._traffic.failed_urls:
-                        cause = f"the page stayed unfinished after {one_line(failed[0])} failed"
-                        raise PageError("INCOMPLETE", cause)
+                    self.fail_if_incomplete()
                     return str(seen["url"])
 
     async def wait_for_flag(self) -> str:
@@ -64,6 +68,24 @@ class Finishing:
                 return str(seen["url"])
             await asyncio.sleep(DOM_QUIET_MS / 1000)
 
+    def fail_if_incomplete(self) -> None:
+        if self._looks_unfinished and (failed := self._problems.failed_loads):
+            raise PageError("INCOMPLETE", f"the page stayed unfinished: {describe(failed)}")
+
+    async def wait_until_stuck(self) -> None:
+        """Returns once nothing has happened for `request_patience`, and nothing is going to."""
+        patience_s = self._page.request_patience.total_seconds()
+        since, started_count = self._clock(), self._traffic.started_count
+        while True:
+            await asyncio.sleep(patience_s / 4)
+            if self._problems.has_open_request or self._traffic.started_count != started_count:
+                since, started_count = self._clock(), self._traffic.started_count
+            elif self._clock() - since >= patience_s:
+                left_s = self._deadline - self._clock()
+                options = {"quietMs": patience_s * 1000, "leftMs": left_s * 1000}
+                if await self._tab.evaluate(load("is_idle"), options):
+                    return
+
     async def _look(self, limit_s: float, may_scroll: bool) -> dict[str, Any]:
         options = {"quietMs": DOM_QUIET_MS, "limitMs": limit_s * 1000, "mayScroll": may_scroll}
         seen: dict[str, Any] = await self._tab.evaluate(load("look_when_quiet"), options)
@@ -71,6 +93,7 @@ class Finishing:
             raise DocumentReplacedError
         if seen["elements"] > MAX_ELEMENTS:
             raise PageError("DOM_TOO_LARGE", f"the page has over {MAX_ELEMENTS} elements")
+        self._looks_unfinished = seen["isUnfinished"]
         self.obstacle = None
         if seen["isHeldBack"]:
             self.obstacle = PageError(

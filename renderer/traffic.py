@@ -18,8 +18,6 @@ MAX_URLS_REMEMBERED = 5000
 
 _NEVER_CONTENT = ("EventSource", "Ping", "Prefetch", "Media", "Manifest", "CSPViolationReport")
 _BLOCKS_PARSING = ("Script", "Stylesheet")
-_CARRIES_CONTENT = ("Script", "XHR", "Fetch")
-_MEANT = ("net::ERR_ABORTED", "net::ERR_BLOCKED_BY_CLIENT")
 _CACHE_BUSTER = re.compile(r"\b1\d{12}\b|\b0\.\d{8,}")
 
 
@@ -35,8 +33,6 @@ class Traffic:
         """Of requests that matter. If it has not moved, none has begun."""
         self.finished_urls: list[str] = []
         self.failed_subresources = 0
-        self.failed_urls: list[str] = []
-        """Scripts and data that never came, which would explain a page that stays blank."""
         self.changed = asyncio.Event()
         self._tab = tab
         self._navigation = navigation
@@ -106,25 +102,18 @@ class Traffic:
 
     def give_up_on_third_parties(self) -> list[str]:
         """The other origins' scripts and styles that have been open for twice our patience."""
-        stalled = [
+        return [
             request.url
             for request in self._pending.values()
             if request.kind in _BLOCKS_PARSING
             and not request.url.startswith(self._own_prefix)
             and self._clock() - request.started > 2 * self._patience_s
         ]
-        self.failed_urls += stalled
-        return stalled
 
     def _on_response(self, received: Message) -> None:
         response = received["response"]
         if response["status"] >= 400 and response["url"].startswith(self._own_prefix):
             self.failed_subresources += 1
-        kind, status = received.get("type"), response["status"]
-        if kind in _CARRIES_CONTENT and (
-            status >= 500 or status == 429 or (status >= 400 and kind == "Script")
-        ):
-            self.failed_urls.append(response["url"])
         # A body that the page never reads, or that never ends, is never reported as finished.
         if response["status"] == 204 or response["mimeType"] == "text/event-stream":
             self._on_end(received)
@@ -133,9 +122,6 @@ class Traffic:
         if ended["requestId"] == self._main_request and "errorText" in ended:
             self._navigation.fail(ended["errorText"])
         if pending := self._pending.pop(ended["requestId"], None):
-            if "errorText" not in ended:
-                if len(self.finished_urls) < MAX_URLS_REMEMBERED:
-                    self.finished_urls.append(pending.url)
-            elif pending.kind in _CARRIES_CONTENT and not ended["errorText"].startswith(_MEANT):
-                self.failed_urls.append(pending.url)
+            if "errorText" not in ended and len(self.finished_urls) < MAX_URLS_REMEMBERED:
+                self.finished_urls.append(pending.url)
             self.changed.set()

@@ -3,22 +3,27 @@
 import asyncio
 from base64 import b64decode
 from dataclasses import replace
+from typing import NoReturn
 
 import structlog
 
 from renderer.capture import Landing, capture, has_verdict
-from renderer.contracts import ContractWatch, wait_for_selectors
+from renderer.contracts import ContractWatch, SelectorWatch
 from renderer.errors import PageError
 from renderer.finishing import Finishing, watch_options
 from renderer.interception import Interception
 from renderer.navigation import Navigation
+from renderer.problems import Problems
 from renderer.request import PageRequest
 from renderer.resource_cache import ResourceCache
 from renderer.scripts import load
+from renderer.snapshot import take_snapshot
 from renderer.tab import DocumentReplacedError, Tab, invocation
 from renderer.traffic import Traffic
-from rota.domain.fleet.wire import Variant
+from rota.domain.fleet.wire import Outcome, Problem, Variant
+from rota.domain.problems import BROKEN, shell_error, site_faults, unmet_problems
 from rota.domain.settings import Settings
+from rota.domain.summaries import summarise
 from rota.domain.urls import parse_url
 from rota.process.lifecycle import run_together
 
@@ -36,8 +41,8 @@ class Visit:
         settings: Settings,
         deadline: float,
     ) -> None:
-        self._path = parse_url(request.url).path
-        self._page = page = settings.renderer.for_page(self._path, request.device)
+        url = parse_url(request.url)
+        self._page = page = settings.renderer.for_page(url.path, request.device)
         self._tab = tab
         self._request = request
         self._settings = settings
@@ -45,9 +50,21 @@ class Visit:
         self.navigation = Navigation(request.url, settings)
         self._interception = Interception(tab, request, self.navigation, cache, page, settings)
         self._traffic = Traffic(tab, self.navigation, page.request_patience.total_seconds())
-        self.finishing = Finishing(tab, self._traffic, page, deadline)
-        contract = settings.renderer.contract_for(self._path, request.device)
+        # Under a short time limit, a request that used up the time must still be named.
+        overdue = min(page.request_patience, page.time_limit / 2)
+        self._problems = Problems(tab, url.origin, overdue.total_seconds())
+        self.finishing = Finishing(tab, self._traffic, self._problems, page, deadline)
+        contract = settings.renderer.contract_for(url.path, request.device)
         self._contract = ContractWatch(tab, self._traffic, contract) if contract else None
+        self._selectors = SelectorWatch(
+            tab, [rule for rule in page.wait_for if rule.covers(url.path, request.device)]
+        )
+
+    def problems(self) -> list[Problem]:
+        if self.navigation.ending.done():  # The page left before it could meet its rules.
+            return self._problems.so_far()
+        readiness = self._contract.report() if self._contract else None
+        return self._problems.so_far([*unmet_problems(readiness), *self._selectors.problems()])
 
     async def stopped_early(self) -> Rendered:
         """Returns only if the navigation decides the result, with no page to capture."""
@@ -77,6 +94,7 @@ class Visit:
         )
         # A service worker would take the page's requests out of our sight.
         tab.send("Network.setBypassServiceWorker", bypass=True)
+        self._problems.start()
         watch = invocation(load("watch"), watch_options(self._page))
         await asyncio.gather(
             tab.call("Fetch.enable"),
@@ -102,30 +120,56 @@ class Visit:
         )
         if self._page.skip_non_indexable and not landing.is_listed:
             early = replace(landing, final_url=await evaluate(load("address")))
-            if await has_verdict(evaluate, early, self._page, self._settings):
+            # After a fault, only the finished page can show whether the verdict is meant.
+            if (
+                await has_verdict(evaluate, early, self._page, self._settings)
+                and not self._faults()
+            ):
                 return await capture(evaluate, early, self._page, self._settings)
-        landing = replace(landing, final_url=await self._wait_until_finished())
+        final_url = await run_together(self._wait_until_finished(), self._fail_when_stuck())
+        landing = replace(landing, final_url=final_url)
         if navigation.is_under_way or navigation.documents != document:
             raise DocumentReplacedError
+        await self._selectors.measure()
         if self._contract:
             await self._contract.measure()
         if self._request.screenshot:
             picture = await self._tab.call("Page.captureScreenshot")
             self._request.screenshot.write_bytes(b64decode(picture["data"]))
         variant, html = await capture(evaluate, landing, self._page, self._settings)
+        # A page that redirects has no reason to show anything.
+        if variant.outcome != Outcome.REDIRECTED and (broken := await self._shell_error(html)):
+            raise broken
         if failed := self._traffic.failed_subresources:
             log.info("subresources_failed", url=self._request.url, count=failed)
         readiness = self._contract.report() if self._contract else None
         return variant.model_copy(update={"readiness": readiness}), html
 
     async def _wait_until_finished(self) -> str:
-        rules = [
-            rule for rule in self._page.wait_for if rule.covers(self._path, self._request.device)
-        ]
         left_s = self._deadline - asyncio.get_running_loop().time()
-        await wait_for_selectors(self._tab, rules, left_s / 2)
+        await self._selectors.wait(left_s / 2)
         if self._contract:
             await self._contract.wait()
             if self._contract.exit == "stopped":
                 return await self.finishing.wait_for_flag()
         return await self.finishing.wait()
+
+    async def _fail_when_stuck(self) -> NoReturn:
+        """A broken shell would use up its time, waiting for a flag or a selector."""
+        while True:
+            await self.finishing.wait_until_stuck()
+            if broken := await self._shell_error():
+                self.finishing.fail_if_incomplete()
+                raise broken
+
+    async def _shell_error(self, html: str | None = None) -> PageError | None:
+        if not (faults := self._faults()):
+            return None
+        if html is None:
+            html = (await take_snapshot(self._tab.evaluate, self._page)).html
+        summary = await asyncio.to_thread(summarise, html.encode(errors="replace"))
+        error = shell_error(faults, summary)
+        return PageError(BROKEN, error.message) if error else None
+
+    def _faults(self) -> list[Problem]:
+        return self._problems.own_first(site_faults(self._problems.so_far()))

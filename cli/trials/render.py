@@ -11,13 +11,16 @@ from renderer.engine import Engine
 from renderer.request import PageRequest
 from renderer.visit import Rendered
 from rota.domain.errors import BadInputError, RotaError
-from rota.domain.fleet.wire import Variant
+from rota.domain.fleet.wire import Problem, Variant
 from rota.domain.settings import Settings
 from rota.domain.settings.renderer import PageOverride
 from rota.domain.text import one_line
 from rota.domain.urls import BadUrlError, locate
 from rota.process.config import load_settings
 from rota.process.logs import configure_logs
+
+MAX_CAUSE_CHARS = 400
+MAX_PROBLEMS_IN_ERROR = 8
 
 
 def render_once(
@@ -48,11 +51,13 @@ def render_once(
             f"cannot write {error.filename}: {error.strerror}; check the path"
         ) from None
     if as_json:
-        print_json({**variant.to_wire(), "html": html})
+        print_json({"problems": [], **variant.to_wire(), "html": html})
     elif html is not None:
         sys.stdout.buffer.write(html.encode(errors="replace") + b"\n")
     if html is None:
-        raise RotaError(_why_no_page(variant))
+        raise RotaError(_with_problems(_why_no_page(variant), variant.problems))
+    for problem in () if as_json else variant.problems:
+        error_console.print(f"Problem: {problem.summary}")
     if variant.redirected_to:
         error_console.print(f"A script moved the page to {one_line(variant.redirected_to)}.")
 
@@ -76,9 +81,17 @@ def _for_one_render(
     )
 
 
+def _with_problems(cause: str, problems: list[Problem]) -> str:
+    others = [problem.summary for problem in problems if problem.summary not in cause]
+    if len(others) > MAX_PROBLEMS_IN_ERROR:
+        others[MAX_PROBLEMS_IN_ERROR:] = ["--json lists more"]
+    return f"{cause}. Problems: {'; '.join(others)}" if others else cause
+
+
 def _why_no_page(variant: Variant) -> str:
     if variant.error:
-        return f"the render failed: {one_line(variant.error.message)} ({variant.error.code})"
+        cause = one_line(variant.error.message, MAX_CAUSE_CHARS)
+        return f"the render failed: {cause} ({variant.error.code})"
     if variant.redirected_to:
         to = one_line(variant.redirected_to)
         return f"the page redirects ({variant.status_code}) to {to}; render that URL instead"

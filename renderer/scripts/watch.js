@@ -20,6 +20,9 @@
   const watch = {
     now,
     pending,
+    // Of every timer, however long.
+    dueTimes: new Map(),
+    hasChannel: false,
     lastActivity: 0,
     shadowRoots: new Set(),
     observed: new Set(),
@@ -60,6 +63,7 @@
           window,
           function (...values) {
             runningSite = site;
+            if (!repeats) watch.dueTimes.delete(kind + id);
             if (!(repeats && pending.has(kind + id) && isWorthWaiting(site, delay))) finish(kind + id);
             try {
               return callback.apply(this, values);
@@ -70,12 +74,14 @@
           ...rest,
         );
         if (isWorthWaiting(site, delay)) pending.add(kind + id);
+        watch.dueTimes.set(kind + id, now() + delay);
         return id;
       },
     });
     wrap(window, cancel, {
       apply(clear, _self, [id]) {
         pending.delete(kind + id);
+        watch.dueTimes.delete(kind + id);
         return clear.call(window, id);
       },
     });
@@ -92,6 +98,7 @@
       construct(made, values, newTarget) {
         const channel = Reflect.construct(made, values, newTarget);
         pending.add(channel);
+        watch.hasChannel = true;
         for (const event of ["message", "error", "close"]) {
           channel.addEventListener(event, () => finish(channel), { once: true });
         }

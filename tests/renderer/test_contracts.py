@@ -69,6 +69,9 @@ async def test_an_unmet_contract_is_reported_and_the_html_still_posted(
     assert readiness.unmet == ["never", "invalid", "asleep", "words"]
     assert readiness.shortfalls[0].to_wire() == {"name": "never", "expected": 2, "got": 0}
     assert "Kettle" in got.html
+    assert [problem.message for problem in got.variant.problems] == [
+        f"product requires {name}" for name in readiness.unmet
+    ]
 
 
 async def test_wait_for_comes_from_the_last_override_that_matches(render_product):

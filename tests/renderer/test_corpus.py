@@ -10,6 +10,8 @@ from tests.corpus.catalogue import PAGES
 from tests.corpus.oracle import Page
 from tests.corpus.origin import HERE, build_assets, serve_corpus, source_of
 
+PROBLEMS = {"unanswered-request": ["request"], "script-error": ["script", "exception"]}
+
 
 @pytest.fixture(scope="module")
 async def assets():
@@ -25,6 +27,7 @@ async def test_a_page_is_whole_well_before_the_time_limit(page, site, assets, re
 
     assert (got.variant.outcome, got.variant.status_code) == ("rendered", 200), got.variant
     assert page.faults(got.html) == []
+    assert [problem.kind for problem in got.variant.problems] == PROBLEMS.get(page.name, [])
     assert elapsed < RendererSettings().time_limit.total_seconds() / 2
     # A stale charset would garble the page wherever it is read without its headers.
     assert set(re.findall(r"<meta[^>]*charset=\"?([\w-]+)", got.html.lower())) <= {"utf-8"}

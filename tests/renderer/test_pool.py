@@ -116,6 +116,7 @@ async def test_rota_render_needs_no_stack_and_no_config(shell, site):
         "mobile",
         True,
     )
+    assert wire["problems"] == []
     gone = await shell.run("render", site.serve("/gone", status=404))
     gone.assert_one_line_failure("not indexable", "404")
     assert shell.survivors() == []
