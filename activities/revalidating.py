@@ -27,6 +27,10 @@ async def step_revalidation(context: StepContext, revalidation: Revalidation) ->
         if batch:
             states, now = await lock_states(connection, batch)
             summary = request_summary(EventKind.BULK, context.operation.author)
-            filed = [(state, file_bulk(state, summary, now)) for state in states if state.target]
+            filed = [
+                (state, file_bulk(state, summary, now, expire=revalidation.expire))
+                for state in states
+                if state.target
+            ]
             await save_and_wake(connection, filed, EventKind.BULK, summary, now, in_background=True)
             revalidation.requested += len(filed)

@@ -63,7 +63,8 @@ async def mark_changed(changed: ChangedUrls, services: UsesServices, author: Aut
 async def revalidate(asked: Ask, services: UsesServices, author: Author) -> Asked:
     """Render a URL soon, and keep serving its pages meanwhile.
 
-    A URL that is no target, or a device that is no default one, is rendered just once.
+    It ends the wait after a failed render. A URL that is no target, or a device that is no default
+    one, is rendered just once.
     """
     settings = services.settings
     location = locate_or_refuse(asked.url, settings)
@@ -73,5 +74,7 @@ async def revalidate(asked: Ask, services: UsesServices, author: Author) -> Aske
     if device and device not in settings.urls.devices:
         raise BadInputError(f"device must be one of {', '.join(settings.urls.devices)}")
     summary = request_summary(EventKind.ASK, author)
-    (state,) = await commit_asks(services.database, [location.url], summary, settings, device)
+    (state,) = await commit_asks(
+        services.database, [location.url], summary, settings, device, is_forced=True
+    )
     return Asked(url=state.url, due_at=state.jobs[asked_job_id(state.url, device, settings)].due_at)

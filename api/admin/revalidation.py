@@ -1,4 +1,4 @@
-"""Revalidates all URLs of a route or of a sitemap."""
+"""Revalidates every URL, or those of a route or of a sitemap."""
 
 import asyncio
 from typing import Self
@@ -30,12 +30,14 @@ router = admin_router()
 class BulkRequest(AdminRequest):
     route: str | None = None
     sitemap: str | None = None
+    all: bool = False
+    expire: bool = False
     dry_run: bool = False
 
     @model_validator(mode="after")
     def _names_one(self) -> Self:
-        if (self.route is None) == (self.sitemap is None):
-            raise ValueError("send either route or sitemap")
+        if (self.route is not None) + (self.sitemap is not None) + self.all != 1:
+            raise ValueError("send either route or sitemap, or all: true")
         return self
 
 
@@ -51,8 +53,9 @@ class RevalidationView(Revalidation, OperationView):
 async def revalidate_bulk(
     asked: BulkRequest, services: UsesServices, author: Author, response: Response
 ) -> Started | BulkCount:
-    """Make the URLs due and expire their pages, which serve on for `swr_ttl`.
+    """Make the URLs due, even those that wait after a failed render.
 
+    Their pages keep their expiry. With `expire` they expire now, and serve on for `swr_ttl`.
     A route is named like `prefix:/p/`, or `default`. `dry_run` only counts.
     """
     revalidation = await _planned(asked, services)
@@ -75,17 +78,19 @@ async def revalidation_progress(services: UsesServices) -> RevalidationView:
 
 
 async def _planned(asked: BulkRequest, services: Services) -> Revalidation:
+    if asked.all:
+        return Revalidation(expire=asked.expire)
     if asked.sitemap is not None:
         url = address_or_refuse(asked.sitemap)
         async with services.database.autocommit() as connection:
             if await read_sitemap(connection, url) is None:
                 raise NotFoundError("no such sitemap is stored")
-        return Revalidation(sitemap=url)
+        return Revalidation(sitemap=url, expire=asked.expire)
     routes = (*services.settings.routes, DEFAULT_ROUTE)
     names = [route_name(route) for route in routes if route.mode == "prerender"]
     if (name := str(asked.route).removeprefix("route:")) not in names:
         raise BadInputError(f"unknown route; use one of {', '.join(names)}")
-    return Revalidation(route=name)
+    return Revalidation(route=name, expire=asked.expire)
 
 
 async def _count(revalidation: Revalidation, services: Services) -> int:

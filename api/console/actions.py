@@ -65,7 +65,7 @@ class Revalidate(_OnUrl):
     done = "The ask is filed. The URL renders soon."
 
     async def preview(self, services: Services, author: str) -> Preview:
-        effect = "It renders soon. Its pages keep being served meanwhile."
+        effect = "It renders soon, even after a failure. Its pages keep being served meanwhile."
         return Preview("Revalidate this URL", effect, *await self._explained(services))
 
     async def perform(self, services: Services, author: str) -> None:

@@ -109,7 +109,7 @@ class NegativeCache:
                     found.now,
                     found.now,
                 )
-                await store_negative(self._database, entry, self._settings.serve)
+                await store_negative(self._database, entry, self._settings)
             elif found.entry and answer.status < 400:
                 await delete_negative(self._database, wanted.url, wanted.device)
 
@@ -123,7 +123,7 @@ class NegativeCache:
                     body += chunk
             answer.body = body if 0 < len(body) <= MAX_NEGATIVE_BYTES else None
             if method == "HEAD" and answer.status in self._settings.serve.negative_statuses:
-                await confirm_negative(self._database, wanted.url, wanted.device)
+                await confirm_negative(self._database, wanted.url, wanted.device, self._settings)
             await self.learn(wanted, found, answer)
             if is_live_page(wanted.url, answer.status, answer.headers, self._settings):
                 self._aftermath.note_live_page(wanted, None)

@@ -77,16 +77,27 @@ def revalidate(
     device: Annotated[str | None, typer.Option(help="Render once for this device.")] = None,
     route: Annotated[str | None, typer.Option(help="All URLs of a route, like prefix:/p/.")] = None,
     sitemap: Annotated[str | None, typer.Option(help="All URLs of a sitemap.")] = None,
+    every_url: Annotated[bool, typer.Option("--all", help="All URLs in rotation.")] = False,
+    expire: Annotated[
+        bool,
+        typer.Option(
+            "--expire", help="Expire the pages of those too: they serve for serve.swr_ttl at most."
+        ),
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count those.")] = False,
     config: Config = None,
     data: Data = DEFAULT_DATA,
     as_json: Json = False,
 ) -> None:
-    """Render URLs soon, and keep serving their pages meanwhile."""
-    if route or sitemap or dry_run:
-        if urls or file or device or bool(route) == bool(sitemap):
-            raise typer.BadParameter("give one of --route and --sitemap, and no URL or device")
-        asked = {"route": route, "sitemap": sitemap, "dry_run": dry_run}
+    """Render URLs soon, even after a failure. Their pages are served meanwhile, as usual."""
+    scopes = {"route": route, "sitemap": sitemap, "all": every_url}
+    scope = {name: value for name, value in scopes.items() if value}
+    if scope or expire or dry_run:
+        if urls or file or device or len(scope) != 1:
+            raise typer.BadParameter(
+                "give one of --route, --sitemap and --all, and no URL or device"
+            )
+        asked = {**scope, "dry_run": dry_run, "expire": expire}
         _revalidate_in_bulk(AdminClient.find(config, data), asked, as_json)
         return
     entries = _gather(urls, file)
@@ -124,7 +135,8 @@ def _revalidate_in_bulk(client: AdminClient, asked: View, as_json: bool) -> None
     elif asked["dry_run"]:
         console.print(f"{answer['count']} URLs would be rendered again.")
     else:
-        console.print(f"{answer['requested']} URLs are due now.")
+        expired = ", and their pages have expired" if asked["expire"] else ""
+        console.print(f"{answer['requested']} URLs are due now{expired}.")
     if answer.get("error"):
         raise RotaError(f"the revalidation stopped: {answer['error']}")
 

@@ -64,6 +64,8 @@ class AcceptedResult(BaseModel):
     rendered_at: datetime
     asked_devices: tuple[str, ...]
     variants: tuple[StagedVariant, ...]
+    is_for_crawler: bool = False
+    """Set when it is handed to another URL: only a crawler had asked for the render."""
 
     @property
     def body_ids(self) -> list[int]:

@@ -1,4 +1,4 @@
-"""Revalidates many URLs: those of one route, or of one sitemap."""
+"""Revalidates many URLs: those of one route, those of one sitemap, or all."""
 
 from pydantic import BaseModel
 
@@ -12,12 +12,15 @@ class Revalidation(BaseModel):
 
     route: str | None = None
     sitemap: str | None = None
+    """With neither, it is of every URL."""
+    expire: bool = False
     cursor: str = ""
     requested: int = 0
 
     @property
     def summary(self) -> str:
-        return f"{self.requested} URLs of {self.route or self.sitemap} requested"
+        scope = self.route or self.sitemap
+        return f"{self.requested} URLs{f' of {scope}' if scope else ''} requested"
 
     def among(self, urls: list[str], settings: Settings) -> list[str]:
         if self.route is None:

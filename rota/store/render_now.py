@@ -7,13 +7,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.events import Event, EventKind
 from rota.domain.records import GONE, UrlState
-from rota.domain.rotation.requests import asked_job_id
-from rota.domain.serving.render_now import SUMMARY, Handback, ask_or_join
+from rota.domain.rotation.requests import asked_job_id, file_crawler_ask
+from rota.domain.serving.render_now import SUMMARY, Handback
 from rota.domain.settings import Settings
 from rota.store.database import Database
 from rota.store.outbox import add_events
 from rota.store.quotas import take_quota
 from rota.store.rows import delete_a_few, from_row, to_row, upsert_rows
+from rota.store.sightings import is_in_incident
 from rota.store.states import lock_state, save_states
 from rota.store.tables.rotation import jobs
 from rota.store.tables.serving import handbacks
@@ -32,12 +33,14 @@ async def commit_waiting_ask(
     """The instant of the ask, or None if waiting for its result would be in vain."""
     job_id = asked_job_id(url, device, settings)
     async with database.transaction() as connection:
+        if await is_in_incident(connection, url, settings):
+            return None  # Its jobs are held.
         before, now = await lock_state(connection, url)
         if _is_known_to_have_no_page(before) and not is_forced:
             return None
         if job_id not in before.jobs and not await _has_room_for_one_off(connection, settings):
             return None
-        state = ask_or_join(before, device, settings, now)
+        state = file_crawler_ask(before, SUMMARY, settings, now, device)
         if state != before:
             await save_states(connection, [(before, state)])
             await add_events(connection, [Event(url, EventKind.ASK, SUMMARY, now)])
@@ -63,7 +66,7 @@ async def read_handback(database: Database, job_id: str, since: datetime) -> Han
 
 
 def _is_known_to_have_no_page(state: UrlState) -> bool:
-    """Rendering a noindex page for every crawler would store nothing, and use up its strikes."""
+    """Rendering a noindex page for every crawler would store nothing."""
     return state.target is not None and state.target.suppressed_reason not in (None, GONE)
 
 

@@ -34,13 +34,15 @@ async def commit_asks(
     summary: str,
     settings: Settings,
     device: str | None = None,
+    *,
+    is_forced: bool = False,
 ) -> list[UrlState]:
     return await _commit(
         database,
         urls,
         EventKind.ASK,
         summary,
-        lambda state, now: file_ask(state, summary, settings, now, device),
+        lambda state, now: file_ask(state, summary, settings, now, device, is_forced=is_forced),
     )
 
 

@@ -2,26 +2,39 @@
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import select
+from sqlalchemy import Exists, exists, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.events import Event, EventKind
 from rota.domain.metrics.catalogue import DISCOVERIES, REOPENS
 from rota.domain.pausing import ALL
 from rota.domain.records import TargetState, UrlState
-from rota.domain.rotation.requests import file_change
+from rota.domain.rotation.requests import file_reopening
+from rota.domain.scopes import host_of, route_of
 from rota.domain.serving.discovery import may_reopen
 from rota.domain.serving.invalidation import heal
 from rota.domain.settings import Settings
 from rota.store.admissions import admit
 from rota.store.database import Database, meter_of
+from rota.store.incidents import IS_ACTIVE
 from rota.store.outbox import add_events
 from rota.store.pauses import PAUSE_SCOPES
 from rota.store.quotas import take_discovery_place, take_quota
 from rota.store.requests import save_and_wake
 from rota.store.states import lock_state, save_states
+from rota.store.tables.incidents import incidents
 
 _MINUTE = timedelta(minutes=1)
+
+
+def incident_over(url: str, settings: Settings) -> Exists:
+    """Whether an active incident covers the URL. It is SQL, so that it can share a round trip."""
+    on_route = or_(incidents.c.route.is_(None), incidents.c.route == route_of(url, settings))
+    return exists().where(IS_ACTIVE, incidents.c.host == host_of(url), on_route)
+
+
+async def is_in_incident(connection: AsyncConnection, url: str, settings: Settings) -> bool:
+    return bool(await connection.scalar(select(incident_over(url, settings))))
 
 
 async def note_live_page(
@@ -38,6 +51,9 @@ async def note_live_page(
             return "device" if state.pages else "unrendered"
         if not may_admit:
             return "gated"
+        if await is_in_incident(connection, url, settings):
+            meter_of(connection).count(DISCOVERIES, "incident")
+            return "gated"
         if not await take_discovery_place(connection, settings.serve):
             meter_of(connection).count(DISCOVERIES, "limited")
             return "gated"
@@ -50,20 +66,26 @@ async def note_live_page(
 async def _reopen(
     connection: AsyncConnection, state: UrlState, settings: Settings, now: datetime
 ) -> str:
+    if await is_in_incident(connection, state.url, settings):
+        return "incident"
     if settings.rotation.reopen_mode == "dry_run":
         return "dry_run"
     if not await take_quota(connection, "reopen", settings.rotation.reopen_per_minute, _MINUTE):
         return "limited"
-    summary = "change from a crawler's visit: the origin has the page again"
-    changed = [(state, file_change(state, summary, settings, now))]
-    await save_and_wake(connection, changed, EventKind.CHANGE, summary, now)
+    summary = "reopened by a crawler's visit: the origin has the page again"
+    reopened = [(state, file_reopening(state, summary, settings, now))]
+    await save_and_wake(connection, reopened, EventKind.ASK, summary, now)
     return "done"
 
 
 async def heal_url(database: Database, url: str, epoch: datetime, settings: Settings) -> str:
     async with database.transaction() as connection:
-        if ((await connection.execute(select(PAUSE_SCOPES))).scalar() or {}).get(ALL):
+        obstacles = select(PAUSE_SCOPES, incident_over(url, settings))
+        pauses, has_incident = (await connection.execute(obstacles)).one()
+        if (pauses or {}).get(ALL):
             return "paused"
+        if has_incident:
+            return "incident"
         state, now = await lock_state(connection, url)
         healed = heal(state, epoch, settings, now)
         if not isinstance(healed, UrlState):

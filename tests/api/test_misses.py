@@ -3,6 +3,7 @@
 import asyncio
 
 from tests.support.client import failed, rendered
+from tests.support.incident_rows import active_incident
 from tests.support.site import SHELL
 from tests.support.waiting import until
 
@@ -152,3 +153,76 @@ async def test_a_waiter_gets_neither_an_invalidated_render_nor_another_devices_r
     to_mobile = {"outcome": "redirected", "statusCode": 302, "redirectedTo": site.url("/m")}, b""
     await rota.post_variants(await rota.next_job(), rendered("wide"), to_mobile)
     assert ((await waiting).status, (await waiting).text) == (200, SHELL)
+
+
+async def test_a_crawler_strikes_no_url_and_its_reopening_only_voids_the_404s(start_rota, site):
+    rota = await start_rota(
+        routes=NEGATIVE_ROUTES,
+        auth={"render_now_token": "now"},
+        rotation={"gone_max_strikes_unlisted": 2},
+    )
+    await rota.add(url := site.serve("/a", "not here", status=404))
+    await rota.post_variants(await rota.next_job(), failed(404))
+    recheck_at = (await rota.in_phase(url, "recheck"))["due_at"]
+    waiting = asyncio.create_task(rota.crawl(url, NOW))
+    await rota.post_variants(await rota.next_job(), failed(410))
+    assert (await waiting).status == 410
+    await rota.crawl_when(url, lambda answer: answer.cache == "negative")
+
+    site.serve("/a")
+    await rota.crawl(url, {"x-device-type": "mobile"})
+    job = await rota.next_job()
+    assert (await rota.crawl(url, method="HEAD")).status == 200
+    await rota.post_variants(job, failed(404))
+    found = await rota.in_phase(url, "recheck")
+    assert (found["target"]["strikes"], found["due_at"]) == (1, recheck_at)
+    assert found["last_change_at"] is None
+
+
+async def test_no_request_teaches_rota_anything_inside_an_incident(start_rota, site):
+    rota = await start_rota(
+        routes=[{"match": "prefix", "path": "/p/", "negative_cache": True}, *NEGATIVE_ROUTES],
+        auth={"render_now_token": "now"},
+        serve={"discovery_bots": ["*"]},
+        invalidation={"pad": "0", "heal_enabled": True, "heal_window": "1ms"},
+        rotation={"gone_max_strikes_unlisted": 2, "default_interval": "400d"},
+    )
+    await rota.add(gone := site.url("/p/gone"))
+    await rota.post_variants(await rota.next_job(), failed(404))
+    await rota.add(withheld := site.url("/p/withheld"))
+    await rota.render_next("v1")
+    await rota.in_phase(gone, "recheck")
+    await rota.admin("invalidations", {"reason": "sale"})
+    old, new = (site.serve(f"/p/{name}", "not here", status=404) for name in ("old", "new"))
+    await rota.crawl_when(old, lambda answer: answer.cache == "negative")
+    await rota.admin("config", {"set": {"serve.negative_fresh": "1ms"}})
+
+    async def learnt():
+        jobs = await rota.sql("SELECT url, due_at FROM jobs WHERE url LIKE '%/p/%' ORDER BY url")
+        return jobs, await rota.sql("SELECT url, confirmed_at FROM negatives")
+
+    async def is_rechecked_twice():
+        await rota.crawl(old)
+        return sum(request.method == "HEAD" for request in site.requests) >= 2
+
+    async def visit_all():
+        for url in (gone, withheld, site.url("/p/found")):
+            await rota.crawl(url)
+
+    before = await learnt()
+    async with active_incident(rota, site.host, "prefix:/p/"):
+        assert [(await rota.crawl(new)).status for _ in range(2)] == [404, 404]
+        await until(is_rechecked_twice)
+        unrendered = await rota.crawl(site.url("/p/waited-for"), NOW)
+        assert (unrendered.text, unrendered.headers["x-rota-render-now"]) == (SHELL, "timeout")
+        await visit_all()
+        # Visits are handled in order, so one outside the scope proves that the others are done.
+        await rota.crawl(outside := site.url("/about"))
+        await rota.explain_when(outside, lambda found: found["target"])
+        assert await learnt() == before
+
+    await visit_all()
+    await rota.crawl_when(new, lambda answer: answer.cache != "miss")
+    await rota.explain_when(site.url("/p/found"), lambda found: found["target"])
+    for url in (gone, withheld):
+        await rota.in_phase(url, "offered")

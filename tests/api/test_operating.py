@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.support.client import ADMIN_TOKEN
+from tests.support.client import ADMIN_TOKEN, failed
 from tests.support.sitemaps import Maps
 from tests.support.waiting import until
 
@@ -71,16 +71,37 @@ async def test_a_route_or_a_sitemap_is_revalidated_in_bulk(start_rota, site):
     await rota.render_next("one")
     maps.lists(A=[1, 2], B=["s1"])
     await maps.walk()
-    for asked, count, due in (({"route": "prefix:/p/"}, 2, 2), ({"sitemap": maps.url("B")}, 1, 3)):
+    for asked, count, due, status in (
+        ({"route": "prefix:/p/"}, 2, 2, "hit"),
+        ({"sitemap": maps.url("B"), "expire": True}, 1, 3, "hit"),
+        ({"all": True}, 3, 3, "hit"),
+        ({"all": True, "expire": True}, 3, 3, "swr"),
+    ):
         assert (await rota.admin("revalidate-bulk", asked | {"dry_run": True})).json == {
             "count": count
         }
         assert (await rota.admin("revalidate-bulk", asked)).status == 202
         assert (await maps.ended(route="revalidate-bulk"))["requested"] == count
         assert await rota.count("jobs WHERE due_at <= now()") == due
-    (page, _) = (await rota.explain(maps.page(1)))["pages"]
-    assert (page["serve_status"], "is within serve.swr_ttl" in page["cause"]) == ("swr", True)
-    assert (await rota.admin("revalidate-bulk", {"route": "prefix:/cart"})).status == 400
+        (page, _) = (await rota.explain(maps.page(1)))["pages"]
+        assert page["serve_status"] == status
+    assert "is within serve.swr_ttl" in page["cause"]
+    for bad in ({"route": "prefix:/cart"}, {"expire": True}, {"all": True, "route": "default"}):
+        assert (await rota.admin("revalidate-bulk", bad)).status == 400
+
+
+async def test_an_operator_forces_a_retry_and_an_outside_signal_does_not(rota, site):
+    await rota.add(url := site.url("/a"))
+    for route, asked in (("revalidate", {"url": url}), ("revalidate-bulk", {"all": True})):
+        job = await rota.next_job()
+        await rota.post_variants(job, failed(503), leaseToken=job["leaseToken"])
+        await rota.in_phase(url, "fast_lane")
+        await (await rota.workflow(url)).signal("ask")
+        found = await rota.explain_when(url, lambda found: found["history"][0]["kind"] == "ask")
+        assert found["phase"] == "fast_lane"
+        await rota.admin(route, asked)
+    await rota.render_next("back")
+    assert (await rota.crawl(url)).text == "back on desktop"
 
 
 async def test_the_commands_show_and_steer(start_rota, site, shell):
@@ -104,6 +125,7 @@ async def test_the_commands_show_and_steer(start_rota, site, shell):
         ("config", "show"): "1h  (override by ada",
         ("config", "unset", "serve.swr_ttl", "--dry-run"): "would be 3h",
         ("revalidate", "--route", "prefix:/p/", "--dry-run"): "1 URLs would",
+        ("revalidate", "--all", "--expire"): "1 URLs are due now, and their pages have expired",
     }
     for arguments, text in expected.items():
         assert text in (await shell.run(*arguments)).out, arguments

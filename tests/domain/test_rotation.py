@@ -6,6 +6,7 @@ from rota.domain.freshness import serve_status
 from rota.domain.records import Target, UrlState
 from rota.domain.rotation.admission import ensure_job, retire, spread_delay, stable_hash
 from rota.domain.rotation.fence import fence
+from rota.domain.rotation.requests import file_ask, file_bulk, file_crawler_ask, file_refresh
 from rota.domain.rotation.retries import backoff_wait
 from rota.domain.rotation.waits import next_step, offer_due_jobs
 from tests.support.rules import (
@@ -130,6 +131,25 @@ def test_a_request_does_not_shorten_the_fast_lane():
     rotation.render(UNAVAILABLE)
     rotation.change()
     assert rotation.job.wake_at == NOON + span("10m")
+
+
+@pytest.mark.parametrize("failures", [1, 3])
+@pytest.mark.parametrize(
+    ("rule", "ends_fast_lane"),
+    [
+        (lambda state, settings, now: file_ask(state, "", settings, now, is_forced=True), True),
+        (lambda state, _, now: file_bulk(state, "", now), True),
+        (lambda state, settings, now: file_ask(state, "", settings, now), False),
+        (lambda state, settings, now: file_crawler_ask(state, "", settings, now, "mobile"), False),
+        (lambda state, _, now: file_refresh(state, "", now), False),
+    ],
+)
+def test_any_request_ends_a_backoff_and_an_operators_the_fast_lane(rule, ends_fast_lane, failures):
+    rotation = Rotation()
+    for _ in range(failures):
+        rotation.render(UNAVAILABLE)
+    job = rule(rotation.state, rotation.settings, rotation.now).job
+    assert (job.wake_at == rotation.now) == (ends_fast_lane or job.wait == "backoff")
 
 
 def test_a_change_during_a_render_supersedes_it():

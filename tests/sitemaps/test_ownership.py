@@ -148,7 +148,7 @@ async def test_revalidating_reads_everything_and_makes_every_url_due(start_maps)
     assert await maps.counts(revalidate=True) == {}
     for page in (1, 2):
         await maps.rota.in_phase(maps.page(page), "offered")
-    assert (await maps.rota.crawl(maps.page(1))).cache == "swr"
+    assert (await maps.rota.crawl(maps.page(1))).cache == "hit"
 
 
 async def test_deleting_a_sitemap_retires_what_it_and_its_descendants_own(maps):

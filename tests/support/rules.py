@@ -12,7 +12,7 @@ from rota.domain.rotation.admission import first_job
 from rota.domain.rotation.apply import apply_event
 from rota.domain.rotation.fence import accept
 from rota.domain.rotation.leases import grant
-from rota.domain.rotation.requests import file_ask, file_change
+from rota.domain.rotation.requests import file_ask, file_change, file_crawler_ask
 from rota.domain.rotation.waits import offer_due_jobs
 from rota.domain.settings import Settings
 from rota.domain.times import parse_duration as span
@@ -68,6 +68,10 @@ class Rotation:
 
     def ask(self, device=None):
         self.state = file_ask(self.state, "ask", self.settings, self.now, device)
+
+    def crawl(self, device="desktop"):
+        """A crawler waits for a render."""
+        self.state = file_crawler_ask(self.state, "crawler", self.settings, self.now, device)
 
     def claim(self, job_id=URL):
         """Skip ahead to the end of the job's wait, and lease it."""

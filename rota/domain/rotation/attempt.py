@@ -24,6 +24,13 @@ class Attempt:
     def is_one_off(self) -> bool:
         return self.job is not None and (self.state.target is None or self.job.device is not None)
 
+    @property
+    def is_for_crawler(self) -> bool:
+        """Whether only a crawler had asked for the render, which then costs no strike."""
+        if self.job is None:
+            return self.result.is_for_crawler
+        return self.job.own_due_at is not None and self.result.granted_at < self.job.own_due_at
+
     def with_state(self, state: UrlState) -> "Attempt":
         return replace(self, state=state)
 
@@ -49,9 +56,14 @@ class Attempt:
         elif self._was_requested_meanwhile(job):
             why = "asked for"
         else:
-            return self.wait(replace(job, due_at=due_at, urgent_at=None), wait, due_at, summary)
+            job = replace(job, due_at=due_at, urgent_at=None, own_due_at=None)
+            return self.wait(job, wait, due_at, summary)
         job = replace(job, due_at=min(job.due_at, self.now))
         return self.wait(job, Phase.CADENCE, self.now, f"{summary}, but {why} meanwhile: still due")
+
+    def put_back(self, job: Job, wait: Phase, due_by: datetime, summary: str) -> Decision:
+        """Return the job to its own due time, so that crawlers cannot put that off for ever."""
+        return self.put_off(job, wait, min(due_by, job.own_due_at or job.due_at), summary)
 
     def retire(self, summary: str, *handovers: Event) -> Decision:
         """A job that was requested after the render began lives on as a one-off."""
@@ -67,7 +79,9 @@ class Attempt:
         return Decision(state, summary, handovers)
 
     def hand_over(self, url: str, kind: EventKind, *variants: StagedVariant) -> Event:
-        result = self.result.model_copy(update={"variants": variants})
+        result = self.result.model_copy(
+            update={"variants": variants, "is_for_crawler": self.is_for_crawler}
+        )
         return Event(url, kind, f"redirect from {self.state.url}", self.now, result)
 
     def _was_requested_meanwhile(self, job: Job) -> bool:

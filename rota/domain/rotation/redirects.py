@@ -1,5 +1,6 @@
 """What a redirect means for the URL that sent it, and for the one that it points at."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from rota.domain.events import Decision, Event, EventKind, StagedVariant
@@ -7,7 +8,7 @@ from rota.domain.records import Phase, StrikeKind, Target, UrlState
 from rota.domain.rotation.admission import admit_as_ask
 from rota.domain.rotation.attempt import Attempt
 from rota.domain.rotation.retries import fail
-from rota.domain.rotation.strikes import add_strike, strikes_out
+from rota.domain.rotation.strikes import NO_STRIKE, add_strike, spare_strike, strikes_out
 from rota.domain.rotation.variants import PERMANENT_STATUSES, is_origin_trouble
 from rota.domain.routes import RouteClass
 from rota.domain.settings import Settings
@@ -22,12 +23,13 @@ def redirect(attempt: Attempt, variant: StagedVariant, destination: Location) ->
     if destination.route_class is not RouteClass.PRERENDER:
         # The routes may just be incomplete, which is no reason to drop a URL at once.
         return _strike(attempt, summary)
+    is_permanent = variant.status_code in PERMANENT_STATUSES
     if variant.is_indexable is False:
         handover = attempt.hand_over(
             destination.url, EventKind.VERDICT, variant.model_copy(update={"body_id": None})
         )
         summary += ", which is not indexable"
-    elif variant.status_code in PERMANENT_STATUSES:
+    elif is_permanent:
         target = attempt.state.target
         handover = Event(
             destination.url,
@@ -38,7 +40,11 @@ def redirect(attempt: Attempt, variant: StagedVariant, destination: Location) ->
         )
     else:
         return _strike(attempt, summary)
-    return attempt.retire(f"{summary}: retired", *([] if destination.refusal else [handover]))
+    handovers = () if destination.refusal else (handover,)
+    if attempt.is_for_crawler and attempt.state.target and not is_permanent:
+        # It may be a maintenance page, which no render of the URL's own would ever have seen.
+        return replace(_strike(attempt, summary), handovers=handovers)
+    return attempt.retire(f"{summary}: retired", *handovers)
 
 
 def receive_move(state: UrlState, event: Event, settings: Settings, now: datetime) -> Decision:
@@ -55,12 +61,16 @@ def _strike(attempt: Attempt, summary: str) -> Decision:
     assert job is not None
     if target is None:
         return attempt.finish(f"{summary}: one-off done")
-    if strikes_out(target, StrikeKind.REDIRECT, attempt.settings.rotation.redirect_max_strikes):
+    if attempt.is_for_crawler:
+        target, summary = spare_strike(target), f"{summary}: {NO_STRIKE}"
+    elif strikes_out(target, StrikeKind.REDIRECT, attempt.settings.rotation.redirect_max_strikes):
         return attempt.retire(f"{summary}: retired after {target.strikes + 1} redirects")
-    target = add_strike(target, StrikeKind.REDIRECT)
+    else:
+        target = add_strike(target, StrikeKind.REDIRECT)
+        summary = f"{summary}: redirect strike {target.strikes}"
     attempt = attempt.with_state(attempt.state.with_target(target))
-    summary = f"{summary}: redirect strike {target.strikes}"
     if attempt.is_one_off:
         return attempt.finish(summary)
+    schedule = attempt.put_back if attempt.is_for_crawler else attempt.put_off
     # A whole cadence even for a changed page, so that a failover cannot use up the strikes.
-    return attempt.put_off(job, Phase.CADENCE, attempt.now + job.cadence, summary)
+    return schedule(job, Phase.CADENCE, attempt.now + job.cadence, summary)

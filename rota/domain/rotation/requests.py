@@ -1,4 +1,8 @@
-"""Requests for a render now: a change says that the page is wrong, an ask only wants a new one."""
+"""Requests for a render now: a change says that the page is wrong, an ask only wants a new one.
+
+A crawler may bring a render forward too, but the job then remembers when it would have been due,
+and a render before that time costs no strike. Only an operator's request ends the fast lane.
+"""
 
 from dataclasses import replace
 from datetime import datetime
@@ -10,6 +14,7 @@ from rota.domain.rotation.cadence import cadence_of
 from rota.domain.rotation.demand import demand_period
 from rota.domain.settings import Settings
 from rota.domain.text import one_line
+from rota.domain.times import MAX_DURATION
 from rota.domain.urls import locate
 
 MAX_SOURCE_CHARS = 80
@@ -27,14 +32,21 @@ def make_wrong(state: UrlState, now: datetime) -> UrlState:
 def file_change(state: UrlState, summary: str, settings: Settings, now: datetime) -> UrlState:
     """Every page of the URL is wrong from now on, whether or not it has a job."""
     state = make_wrong(state, now)
-    job = state.job
-    if job is None:
+    if state.job is None:
         return state
-    if job.changed_at is None:
-        rotation = settings.rotation
-        period = demand_period(state.visits, rotation, now) if rotation.changed_demand else None
-        job = replace(job, changed_at=now, demand_period=period)
-    return state.with_job(_due_now(job, summary, now))
+    return state.with_job(_due_now(_marked(state.job, state, settings, now), summary, now))
+
+
+def file_reopening(state: UrlState, summary: str, settings: Settings, now: datetime) -> UrlState:
+    """A crawler saw a gone URL answer again. It gets a change's head start, but no page is wrong.
+
+    If the 404 came from a bad deploy, the last good version can then still be restored.
+    """
+    assert state.target is not None
+    state = state.with_target(replace(state.target, reopened_at=now))
+    if state.job is None:
+        return state
+    return state.with_job(_due_for_crawler(_marked(state.job, state, settings, now), summary, now))
 
 
 def file_refresh(state: UrlState, summary: str, now: datetime) -> UrlState:
@@ -42,13 +54,15 @@ def file_refresh(state: UrlState, summary: str, now: datetime) -> UrlState:
     return state.with_job(_due_now(state.job, summary, now)) if state.job else state
 
 
-def file_bulk(state: UrlState, summary: str, now: datetime) -> UrlState:
-    """A refresh that also expires the pages, so they serve for `swr_ttl` more at most."""
-    pages = {
-        device: replace(page, expires_at=min(page.expires_at, now))
-        for device, page in state.pages.items()
-    }
-    return file_refresh(replace(state, pages=pages), summary, now)
+def file_bulk(state: UrlState, summary: str, now: datetime, *, expire: bool = False) -> UrlState:
+    """An operator's refresh. Pages that it expires serve for `swr_ttl` more at most."""
+    if expire:
+        pages = {
+            device: replace(page, expires_at=min(page.expires_at, now))
+            for device, page in state.pages.items()
+        }
+        state = replace(state, pages=pages)
+    return state.with_job(_due_now(state.job, summary, now, is_forced=True)) if state.job else state
 
 
 def asked_job_id(url: str, device: str | None, settings: Settings) -> str:
@@ -58,31 +72,79 @@ def asked_job_id(url: str, device: str | None, settings: Settings) -> str:
 
 
 def file_ask(
-    state: UrlState, summary: str, settings: Settings, now: datetime, device: str | None = None
+    state: UrlState,
+    summary: str,
+    settings: Settings,
+    now: datetime,
+    device: str | None = None,
+    *,
+    is_forced: bool = False,
 ) -> UrlState:
-    """An admissible URL that lacks the job gets a one-off."""
-    job_id = asked_job_id(state.url, device, settings)
-    job = state.jobs.get(job_id)
+    """An admissible URL that lacks the job gets a one-off. A forced ask ends the fast lane."""
+    job = _urgent_job(state, summary, settings, now, device)
+    return state.with_job(_due_now(job, summary, now, is_forced=is_forced)) if job else state
+
+
+def file_crawler_ask(
+    state: UrlState, summary: str, settings: Settings, now: datetime, device: str
+) -> UrlState:
+    job = _urgent_job(state, summary, settings, now, device)
     if job is None:
-        if locate(state.url, settings).refusal:
-            return state
-        job = Job(
-            id=job_id,
-            url=state.url,
-            due_at=now,
-            cadence=cadence_of(state, settings),
-            reason=summary,
-            listed=bool(state.target and state.target.listed),
-            device=None if job_id == state.url else device,
-            wait=Phase.CADENCE,
-            wake_at=now,
-        )
-    return state.with_job(_due_now(replace(job, urgent_at=job.urgent_at or now), summary, now))
+        return state
+    if job.id not in state.jobs:  # Without the crawler, this one-off would never be due.
+        job = replace(job, requested_at=now, own_due_at=now + MAX_DURATION)
+    return state.with_job(_due_for_crawler(job, summary, now))
 
 
-def _due_now(job: Job, summary: str, now: datetime) -> Job:
-    job = replace(job, due_at=min(job.due_at, now), requested_at=now)
-    # A lease, a hold-back and the fast lane all run their course.
-    if job.wake_at is None or job.wait is Phase.FAST_LANE:
+def bring_forward(job: Job, due_at: datetime, summary: str) -> Job:
+    """Shorten a job's wait on a crawler's account."""
+    assert job.wake_at is not None
+    own_due_at = max(job.wake_at, job.own_due_at or job.wake_at)
+    return replace(job, due_at=due_at, wake_at=due_at, own_due_at=own_due_at, reason=summary)
+
+
+def _marked(job: Job, state: UrlState, settings: Settings, now: datetime) -> Job:
+    if job.changed_at:
+        return job
+    rotation = settings.rotation
+    period = demand_period(state.visits, rotation, now) if rotation.changed_demand else None
+    return replace(job, changed_at=now, demand_period=period)
+
+
+def _urgent_job(
+    state: UrlState, summary: str, settings: Settings, now: datetime, device: str | None
+) -> Job | None:
+    job_id = asked_job_id(state.url, device, settings)
+    if job := state.jobs.get(job_id):
+        return replace(job, urgent_at=job.urgent_at or now)
+    if locate(state.url, settings).refusal:
+        return None
+    return Job(
+        id=job_id,
+        url=state.url,
+        due_at=now,
+        cadence=cadence_of(state, settings),
+        reason=summary,
+        listed=bool(state.target and state.target.listed),
+        device=None if job_id == state.url else device,
+        wait=Phase.CADENCE,
+        wake_at=now,
+        urgent_at=now,
+    )
+
+
+def _due_now(job: Job, summary: str, now: datetime, *, is_forced: bool = False) -> Job:
+    # Not cleared: a render that a crawler has already set off still costs no strike.
+    own_due_at = job.own_due_at and min(job.own_due_at, now)
+    job = replace(job, due_at=min(job.due_at, now), requested_at=now, own_due_at=own_due_at)
+    # A lease and a hold-back run their course.
+    if job.wake_at is None or (job.wait is Phase.FAST_LANE and not is_forced):
         return job
     return replace(job, wake_at=min(job.wake_at, now), reason=summary)
+
+
+def _due_for_crawler(job: Job, summary: str, now: datetime) -> Job:
+    """A crawler shares a render that is coming anyway. A request could have it done twice."""
+    if job.wake_at is None or job.wake_at <= now or job.wait is Phase.FAST_LANE:
+        return job
+    return replace(bring_forward(job, now, summary), requested_at=now)

@@ -1,13 +1,13 @@
 """A page that is not indexable leaves the cache, is rechecked rarely, and is retired in the end."""
 
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from rota.domain.events import Decision, StagedVariant
 from rota.domain.records import GONE, Phase, StrikeKind, Target, TargetState
 from rota.domain.rotation.admission import first_job
 from rota.domain.rotation.attempt import Attempt
-from rota.domain.rotation.strikes import add_strike, strikes_out
+from rota.domain.rotation.strikes import NO_STRIKE, add_strike, spare_strike, strikes_out
 from rota.domain.settings.rotation import RotationSettings
 from rota.domain.text import one_line
 
@@ -27,39 +27,51 @@ def suppress(attempt: Attempt, variant: StagedVariant, summary: str) -> Decision
     recheck, limit = _grade(reason, target, attempt.settings.rotation)
     if state.target is None and reason == GONE:
         return attempt.retire(f"{summary}: gone")
-    if state.target and strikes_out(target, StrikeKind.VERDICT, limit):
+    if attempt.is_for_crawler:
+        target, cost = spare_strike(target), NO_STRIKE
+    elif state.target and strikes_out(target, StrikeKind.VERDICT, limit):
         return attempt.retire(f"{summary}: retired, strike {target.strikes + 1}")
+    else:
+        target = add_strike(target, StrikeKind.VERDICT)
+        cost = f"strike {target.strikes}"
     canonical = variant.declared_canonical
     target = replace(
-        add_strike(target, StrikeKind.VERDICT),
+        target,
         state=TargetState.SUPPRESSED,
         suppressed_reason=reason,
         suppressed_at=now,
         suppressed_canonical=one_line(canonical, _MAX_CANONICAL_CHARS) if canonical else None,
         rung=None,
     )
-    summary = f"{summary}: suppressed, strike {target.strikes}"
+    summary = f"{summary}: suppressed, {cost}"
     state = replace(state, target=target, pages={})
-    job = attempt.job
-    if job is None or job.device:
-        state = attempt.with_state(state).finish(summary).state if job else state
-        job = state.job or first_job(target, attempt.settings, now)
-        if job.granted_at:
-            return Decision(state, summary)  # The render under way will decide the schedule.
-    job = replace(job, changed_at=None, demand_period=None)
-    return attempt.with_state(state).put_off(job, Phase.RECHECK, now + recheck, summary)
+    return _schedule_recheck(attempt.with_state(state), target, now + recheck, summary)
 
 
 def receive_verdict(attempt: Attempt, summary: str) -> Decision:
     """Another URL redirected here, and found this page not indexable."""
     state, result = attempt.state, attempt.result
     known_since = [page.granted_at for page in state.pages.values()]
-    if state.last_change_at:
-        known_since.append(state.last_change_at)
+    reopened_at = state.target.reopened_at if state.target else None
+    known_since += filter(None, (state.last_change_at, reopened_at))
     if any(instant > result.began_at for instant in known_since):
         return Decision(state, f"{summary}: its verdict is out of date")
     variant = result.variants[0]
     return suppress(attempt, variant, f"{summary}, {verdict_reason(variant)}")
+
+
+def _schedule_recheck(attempt: Attempt, target: Target, due_at: datetime, summary: str) -> Decision:
+    job, keeps_own_time = attempt.job, attempt.is_for_crawler
+    if job is None or job.device:
+        state = attempt.finish(summary).state if job else attempt.state
+        attempt, job = attempt.with_state(state), state.job
+        if job is None:
+            job, keeps_own_time = first_job(target, attempt.settings, attempt.now), False
+        elif job.granted_at or (keeps_own_time and job.due_at <= attempt.now):
+            return Decision(state, summary)  # The URL's own render will decide the schedule.
+    job = replace(job, changed_at=None, demand_period=None)
+    schedule = attempt.put_back if keeps_own_time else attempt.put_off
+    return schedule(job, Phase.RECHECK, due_at, summary)
 
 
 def _grade(reason: str, target: Target, rotation: RotationSettings) -> tuple[timedelta, int]:

@@ -29,11 +29,12 @@ def is_live_page(url: str, status: int, headers: Mapping[str, str], settings: Se
 
 
 def may_reopen(state: UrlState, settings: Settings, now: datetime) -> bool:
-    """A sign that a gone URL is back only files a change. It takes a render to lift it."""
+    """A sign that a gone URL is back only brings a render forward. It takes that to lift it."""
     rotation = settings.rotation
     if rotation.reopen_mode == "off" or not state.target or state.target.suppressed_reason != GONE:
         return False
-    return state.last_change_at is None or now - state.last_change_at >= rotation.reopen_dedupe
+    earlier = filter(None, (state.last_change_at, state.target.reopened_at))
+    return all(now - instant >= rotation.reopen_dedupe for instant in earlier)
 
 
 def miss_cause(status: int) -> str:

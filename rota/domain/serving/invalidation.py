@@ -1,10 +1,10 @@
 """Withholds many pages at once, by comparison: no page or schedule is rewritten."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from rota.domain.records import Phase, UrlState
 from rota.domain.rotation.admission import spread_delay
+from rota.domain.rotation.requests import bring_forward
 from rota.domain.routes import route_name
 from rota.domain.settings import Settings
 from rota.domain.settings.urls import Route
@@ -40,4 +40,4 @@ def heal(state: UrlState, epoch: datetime, settings: Settings, now: datetime) ->
     due_at = max(now, epoch) + spread_delay(state.url, settings.invalidation.heal_window)
     if job.wake_at is None or job.wait is Phase.FAST_LANE or due_at >= job.wake_at:
         return "not_sooner"
-    return state.with_job(replace(job, due_at=due_at, wake_at=due_at, reason=HEALING))
+    return state.with_job(bring_forward(job, due_at, HEALING))

@@ -1,4 +1,4 @@
-"""A crawler that waits for a render: how it asks, and what it is told."""
+"""A crawler that waits for a render: what it is told."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,8 +6,6 @@ from datetime import datetime
 
 from rota.domain.events import AcceptedResult
 from rota.domain.fleet.wire import Outcome
-from rota.domain.records import UrlState
-from rota.domain.rotation.requests import asked_job_id, file_ask
 from rota.domain.rotation.variants import destination_of
 from rota.domain.settings import Settings
 
@@ -29,14 +27,6 @@ class Handback:
     headers: Mapping[str, str] = field(default_factory=dict)
     meta_headers: Mapping[str, str] = field(default_factory=dict)
     """What the page declared, and where it redirects to."""
-
-
-def ask_or_join(state: UrlState, device: str, settings: Settings, now: datetime) -> UrlState:
-    """Requests share a job. Asking again during a render would have it done twice."""
-    job = state.jobs.get(asked_job_id(state.url, device, settings))
-    if job and (job.granted_at or job.urgent_at):
-        return state.with_job(replace(job, urgent_at=job.urgent_at or now))
-    return file_ask(state, SUMMARY, settings, now, device)
 
 
 def handback_of(url: str, result: AcceptedResult, settings: Settings, now: datetime) -> Handback:

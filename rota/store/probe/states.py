@@ -29,7 +29,8 @@ _LOCK_TARGETS = (
     .with_for_update()
 )
 _CALL_OFF_HEALING = text("""
-    UPDATE jobs SET due_at = due.at, wake_at = due.at, reason = 'verified: back to its cadence'
+    UPDATE jobs SET due_at = due.at, wake_at = due.at, own_due_at = NULL,
+        reason = 'verified: back to its cadence'
     FROM (
         SELECT url, min(expires_at) AS at FROM pages JOIN probe_states USING (url)
         WHERE url = ANY(:urls) GROUP BY url HAVING bool_and(rendered_at >= verified_record_at)
