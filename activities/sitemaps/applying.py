@@ -15,7 +15,7 @@ from rota.store.locks import MAX_URLS_LOCKED
 from rota.store.operations import OvertakenError
 from rota.store.requests import save_and_wake
 from rota.store.sitemaps.ownership import kept_by_owners, lock_targets, save_listed
-from rota.store.sitemaps.records import read_sitemap
+from rota.store.sitemaps.records import add_owned, read_sitemap
 from rota.store.sitemaps.scratch import add_errands, count_errands, drop_errands, take_errands
 from rota.store.sitemaps.staging import take_batch
 from rota.store.states import lock_states
@@ -44,6 +44,8 @@ async def apply_some(walker: Walker, owner: str) -> None:
 async def _apply_batch(
     walker: Walker, connection: AsyncConnection, owner: str, listings: Sequence[Listing]
 ) -> None:
+    # First, since another root's search locks this list before any target, too.
+    await add_owned(connection, owner, len(listings))
     targets = await lock_targets(connection, [listing.url for listing in listings])
     contested = [url for url, target in targets.items() if target.sitemap_url not in (None, owner)]
     taken = await kept_by_owners(connection, walker.id, walker.root_url, contested)
@@ -51,6 +53,7 @@ async def _apply_batch(
         walker.walk, owner, listings, targets, taken, walker.settings, walker.operation.started_at
     )
     await save_listed(connection, owner, changes.targets)
+    await add_owned(connection, owner, -len(taken))
     await add_errands(connection, walker.id, changes.errands)
     created = await insert_targets(connection, changes.admissions, "admitted from a sitemap", owner)
     if created < len(changes.admissions):  # Something else has just admitted one of them.

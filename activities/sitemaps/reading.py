@@ -19,7 +19,7 @@ from rota.origin.sitemaps import Download, download_sitemap
 from rota.store.database import read_clock
 from rota.store.operations import Step
 from rota.store.sitemaps.candidates import add_all_owned
-from rota.store.sitemaps.records import entries_below, read_sitemap, save_sitemap
+from rota.store.sitemaps.records import entries_below, owns_as_counted, read_sitemap, save_sitemap
 from rota.store.sitemaps.scratch import queue_documents, save_document
 from rota.store.sitemaps.staging import Comparison, copy_listings, count_missing, stage_differences
 
@@ -38,7 +38,7 @@ async def read_one(walker: Walker, document: WalkedDocument) -> None:
     if stored.is_dropped:
         stored = replace(without_refusals(stored), is_dropped=False, validator=None)
     stored = replace(stored, parent_url=document.parent_url)
-    validator = validator_to_send(stored, walker.walk, walker.fingerprint, walker.settings, now)
+    validator = await _validator(walker, stored, now)
     try:
         download = await download_sitemap(
             walker.origin, document.url, walker.settings.sitemap, validator
@@ -67,6 +67,15 @@ def _reason_to_skip(walker: Walker, document: WalkedDocument, found: Sitemap | N
     if found.is_deleted:
         return "it is being deleted"
     return f"the root {found.root_url} walks it" if found.root_url != walker.root_url else None
+
+
+async def _validator(walker: Walker, stored: Sitemap, now: datetime) -> tuple[str, str] | None:
+    """A list that has lost a target is read in full, since a 304 would not put that back."""
+    validator = validator_to_send(stored, walker.walk, walker.fingerprint, walker.settings, now)
+    if validator is None:
+        return None
+    async with walker.database.autocommit() as connection:
+        return validator if await owns_as_counted(connection, stored) else None
 
 
 async def _keep(
@@ -136,6 +145,8 @@ async def _read_list(
         connection, walker.id, document.url, stages_all=walk.revalidate
     )
     _count(walker, read, compared)
+    # Each staged batch adds its own, as it is applied.
+    read = replace(read, owned_count=compared.unchanged + compared.off_route)
     await _save_read(walker, connection, read, download, tally)
     await save_document(connection, walker.id, replace(document, reading=Reading.READ))
     walk.applying = document.url
@@ -172,6 +183,7 @@ def _as_read(
         entries=tally.kept_entries,
         routes=sorted(tally.routes),
         route_fingerprint=walker.fingerprint,
+        owned_count=0,
     )
 
 

@@ -24,7 +24,7 @@ from rota.store.sitemaps.candidates import (
 )
 from rota.store.sitemaps.gaps import known_routes, lists_to_search
 from rota.store.sitemaps.hold_backs import hold_back
-from rota.store.sitemaps.records import read_sitemap
+from rota.store.sitemaps.records import add_owned, read_sitemap
 from rota.store.sitemaps.scratch import (
     add_errands,
     analyse_errands,
@@ -84,6 +84,7 @@ async def _search(walker: Walker, url: str) -> None:
         await copy_listings(step.connection, listings)
         await take_errands(step.connection, walker.id, ErrandKind.SEARCH, 1)
         found = await take_found(step.connection, walker.id, url, walker.walk.searched_routes)
+        await add_owned(step.connection, url, found)
         walker.walk.updated += found
         walker.walk.unfound -= found
 

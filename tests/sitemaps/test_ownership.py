@@ -184,3 +184,32 @@ async def test_a_child_that_a_failed_index_still_names_is_not_dropped(maps):
     maps.index(name="one")
     maps.cut_off("two")
     assert await maps.counts() == {"failed": 1}
+
+
+async def test_a_walk_puts_back_what_was_retired_although_the_list_would_answer_304(start_maps):
+    maps = await start_maps(new_window=0, sections={"rotation": {"default_interval": "400d"}})
+    maps.index("A", "B", etag=True)
+    maps.list("A", [1, 2, 3], etag=True)
+    maps.list("B", [3, 4, 4], etag=True)
+    await maps.walk()
+    assert await maps.counts() == {"not_modified": 3}
+
+    await maps.rota.admin("targets", method="DELETE", params={"url": maps.page(3)})
+    await maps.rota.admin("revalidate", {"url": maps.page(1)})
+    moved = {"outcome": "redirected", "statusCode": 301, "redirectedTo": maps.page(2)}, b""
+    await maps.rota.post_variants(await maps.rota.next_job(), moved)
+    await maps.rota.explain_when(maps.page(1), lambda found: not found["target"])
+    assert await maps.counts() == {"not_modified": 2, "created": 2}
+    assert await maps.owners() == {1: "A", 2: "A", 3: "A", 4: "B"}
+
+    # B gains one and loses one.
+    maps.list("A", [1, 2], etag=True)
+    assert (await maps.counts())["listed_unchanged"] == 1
+    assert await maps.counts() == {"not_modified": 3}
+    await maps.rota.admin("targets", method="DELETE", params={"url": maps.page(4)})
+    assert await maps.counts() == {"not_modified": 2, "created": 1}
+
+    # As 0.1.0 leaves it.
+    await maps.rota.admin("targets", method="DELETE", params={"url": maps.page(2)})
+    await maps.rota.sql("UPDATE sitemaps SET owned_count = NULL")
+    assert await maps.counts() == {"created": 1}

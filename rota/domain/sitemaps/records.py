@@ -31,6 +31,8 @@ class Sitemap:
     refused_version: str | None = None
     is_dropped: bool = False
     is_deleted: bool = False
+    owned_count: int | None = None
+    """How many of its entries became or stayed its targets. None if 0.1.0 read it last."""
 
 
 class Reading(StrEnum):

@@ -39,7 +39,7 @@ _TAKE_FOUND = text(f"""
         SELECT targets.url FROM walk_errands AS errand
         JOIN targets ON (targets.url, targets.sitemap_url) = (errand.url, errand.owner)
         WHERE {_OF_WALK} AND errand.route = ANY(:routes) AND errand.url IN (SELECT url FROM copied)
-            AND EXISTS (SELECT FROM sitemaps WHERE url = :taker AND NOT is_deleted FOR SHARE)
+            AND EXISTS (SELECT FROM sitemaps WHERE url = :taker AND NOT is_deleted FOR UPDATE)
         ORDER BY targets.url FOR UPDATE OF targets
     ), taken AS (
         UPDATE targets SET sitemap_url = :taker WHERE url = ANY(ARRAY(TABLE found))

@@ -47,6 +47,21 @@ async def save_sitemap(connection: AsyncConnection, sitemap: Sitemap) -> None:
         raise OvertakenError
 
 
+async def add_owned(connection: AsyncConnection, url: str, count: int) -> None:
+    """Add to the number of targets that a list should own."""
+    if count:
+        counted = update(sitemaps).where(sitemaps.c.url == url)
+        await connection.execute(counted.values(owned_count=sitemaps.c.owned_count + count))
+
+
+async def owns_as_counted(connection: AsyncConnection, sitemap: Sitemap) -> bool:
+    """False once it has lost a target, whatever retired that."""
+    owned = await connection.scalar(
+        select(func.count()).where(targets.c.sitemap_url == sitemap.url)
+    )
+    return owned == sitemap.owned_count
+
+
 async def move_sitemap(
     connection: AsyncConnection, url: str, root_url: str, parent_url: str | None
 ) -> None:

@@ -30,6 +30,7 @@ probe_states = Table(
     instant("record_at"),
     instant("verified_at"),
     instant("verified_record_at"),
+    instant("status_asked_at"),
 )
 
 reprobes = Table(

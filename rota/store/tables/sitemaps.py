@@ -40,6 +40,7 @@ sitemaps = Table(
     Column("refused_version", Text),
     Column("is_dropped", Boolean, nullable=False),
     Column("is_deleted", Boolean, nullable=False),
+    Column("owned_count", Integer),
     Index("sitemaps_by_root", "root_url"),
     Index("sitemaps_by_parent", "parent_url"),
 )
