@@ -8,7 +8,7 @@ from datetime import datetime
 import structlog
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from activities.probe.acting import act
+from activities.probe.acting import act, ask_about_status
 from activities.steps import StepContext
 from rota.domain.errors import OutageError
 from rota.domain.metrics.catalogue import PROBE_DETECTION_LAG_SECONDS
@@ -18,11 +18,13 @@ from rota.domain.probe.judging import Finding, Outcome, Withheld, judge, with_ba
 from rota.domain.probe.passes import MAX_FAILED_ACTIONS, FailedAction, Pass
 from rota.domain.probe.records import ProbeState
 from rota.domain.probe.requests import Probe
-from rota.domain.probe.signatures import Observation
+from rota.domain.probe.signatures import Observation, is_status
+from rota.domain.probe.statuses import MASS_WINDOW, in_mass_change
 from rota.domain.serving.invalidation import scopes_over
 from rota.domain.text import one_line
 from rota.domain.urls import locate
 from rota.store.database import meter_of, plan_afresh, read_clock
+from rota.store.incidents import active_incidents
 from rota.store.invalidations import invalidation_times
 from rota.store.probe.guards import read_guards, witness
 from rota.store.probe.states import (
@@ -48,6 +50,14 @@ class _Judged:
     def is_newly_covered(self) -> bool:
         return self.finding.outcome is Outcome.COVERED and self.state.covered_at is None
 
+    @property
+    def is_status_change(self) -> bool:
+        return self.finding.acts and is_status(self.signature)
+
+    @property
+    def has_values_again(self) -> bool:
+        return self.state.status_asked_at is not None and not is_status(self.signature)
+
 
 class Batch:
     def __init__(self, context: StepContext, current: Pass, observed_at: datetime) -> None:
@@ -72,6 +82,7 @@ class Batch:
         if self._is_live:
             room = asyncio.Semaphore(self._settings.change_probe.action_concurrency)
             actions = [self._act(one, room) for one in self._judged if one.finding.acts]
+            actions += [self._ask(one, room) for one in self._judged if one.finding.asks]
             for outcome in await asyncio.gather(*actions, return_exceptions=True):
                 if outcome:
                     raise outcome
@@ -85,9 +96,8 @@ class Batch:
             return
         await self._save_states(connection, now)
         if probe_settings.mode == "anchored":
-            observed = [
-                one.probe.url for one in self._judged if one.finding.outcome is not Outcome.FAILED
-            ]
+            unread = (Outcome.FAILED, Outcome.DEFERRED)
+            observed = [one.probe.url for one in self._judged if one.finding.outcome not in unread]
             await mark_observed(connection, observed, self._observed_at)
         witnessed = [pair for one in self._judged for pair in one.finding.witnessed.items()]
         disarmed = await witness(connection, witnessed, probe_settings.guard)
@@ -119,9 +129,15 @@ class Batch:
             states = await read_probe_states(connection, urls)
             guards = await read_guards(connection)
             withheld = await self._withheld(connection, urls)
+            scopes = [incident.scope for incident in await active_incidents(connection)]
         disarmed = {key for key, guard in guards.items() if guard.is_disarmed}
         for probe, signature in seen:
             rule, state = probe.rule, states[probe.url]
+            if is_status(signature) and any(
+                one.covers(probe.url, self._settings) for one in scopes
+            ):
+                self._judged.append(_Judged(probe, signature, state, Finding(Outcome.DEFERRED)))
+                continue
             try:
                 finding = judge(
                     rule, signature, state, disarmed, self._observed_at, withheld.get(probe.url)
@@ -130,9 +146,29 @@ class Batch:
                 log.exception("probe_not_judged", url=probe.url)
                 finding = Finding(Outcome.FAILED, "error")
             self._judged.append(_Judged(probe, signature, state, finding))
-            self._pass.count(rule.label, finding.outcome)
-            if finding.note:
-                self._pass.count(rule.label, finding.note)
+        if self._is_live:
+            self._defer_mass_status_changes()
+        for one in self._judged:
+            self._count(one)
+
+    def _defer_mass_status_changes(self) -> None:
+        changes, earlier = (
+            [one.is_status_change for one in self._judged],
+            self._pass.latest_statuses,
+        )
+        for place, is_mass in enumerate(in_mass_change(earlier, changes)):
+            one = self._judged[place]
+            if is_mass or (one.is_status_change and one.state.status_asked_at):
+                self._judged[place] = replace(one, finding=Finding(Outcome.DEFERRED, asks=True))
+        self._pass.latest_statuses = [*earlier, *changes][-MASS_WINDOW:]
+
+    def _count(self, one: _Judged) -> None:
+        label, changes = one.probe.rule.label, self._pass.status_changes
+        self._pass.count(label, one.finding.outcome)
+        if one.finding.note:
+            self._pass.count(label, one.finding.note)
+        if one.is_status_change:
+            changes[label] = changes.get(label, 0) + 1
 
     async def _withheld(
         self, connection: AsyncConnection, urls: Sequence[str]
@@ -170,11 +206,29 @@ class Batch:
             if has_acted:
                 self._pass.count(label, "triggered")
 
+    async def _ask(self, one: _Judged, room: asyncio.Semaphore) -> None:
+        """One that fails is left for the next probe, since its baseline has not moved."""
+        try:
+            async with room, self._context.database.transaction() as connection:
+                event = await ask_about_status(
+                    connection, one.probe, one.signature, self._observed_at, self._settings
+                )
+        except OutageError:
+            raise
+        except Exception:
+            log.exception("probe_action_failed", url=one.probe.url)
+            event = "error"
+        if event:
+            self._pass.count(one.probe.rule.label, event)
+
     async def _save_states(self, connection: AsyncConnection, now: datetime) -> None:
         writes = {
             one.probe.url: one
             for one in self._judged
-            if one.finding.verifies or self._moves_baseline(one.finding) or one.is_newly_covered
+            if one.finding.verifies
+            or self._moves_baseline(one.finding)
+            or one.is_newly_covered
+            or one.has_values_again
         }
         saved = []
         for url, state in (await lock_probe_states(connection, list(writes))).items():
@@ -185,6 +239,8 @@ class Batch:
                 state = with_baseline(state, one.probe.rule, one.signature, now)
             if one.is_newly_covered:
                 state = replace(state, covered_at=self._observed_at)
+            if one.has_values_again:
+                state = replace(state, status_asked_at=None)
             if one.finding.verifies:
                 self._pass.count(one.probe.rule.label, "verified")
                 state = replace(

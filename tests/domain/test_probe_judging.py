@@ -14,6 +14,7 @@ from rota.domain.probe.passes import Pass
 from rota.domain.probe.paths import canonical_json
 from rota.domain.probe.records import ProbeState
 from rota.domain.probe.render_check import begin_check, disagrees_with_baseline, end_check
+from rota.domain.probe.statuses import in_mass_change
 from rota.domain.records import Page
 from rota.domain.settings.probe import GuardSettings, ProbeSettings
 from rota.domain.settings.probe_rules import CheckedField, PageCheck, ProbeRule
@@ -274,3 +275,21 @@ def test_only_another_signature_earns_another_re_probe():
     state = replace(known(baseline=said(15)), is_reprobed=True)
     assert with_baseline(state, RULE, said(15), NOON).is_reprobed
     assert not with_baseline(state, RULE, said(20), NOON).is_reprobed
+
+
+@pytest.mark.parametrize(
+    ("earlier", "latest", "many"),
+    [
+        ("", "xx", ".."),
+        ("", "xxx", "xxx"),
+        ("....xx", "x", "x"),
+        ("", "x..x..x..x", ".........."),
+        ("", "x.....x.x..x....", "......x.x..x...."),
+        ("xxxxxx", "....x", "....."),
+    ],
+)
+def test_status_changes_are_many_when_they_come_close_together(earlier, latest, many):
+    def flags(text):
+        return [char == "x" for char in text]
+
+    assert in_mass_change(flags(earlier), flags(latest)) == flags(many)

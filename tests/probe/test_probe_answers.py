@@ -7,6 +7,7 @@ from aiohttp import web
 from rota.store.database import Database
 from rota.store.probe.states import forget_page_records
 from tests.support.client import ADMIN_TOKEN
+from tests.support.incident_rows import active_incident
 from tests.support.probing import ProbedShop, answering, product, product_rule
 
 
@@ -40,6 +41,47 @@ async def test_junk_too_much_or_no_answer_is_a_failure_and_never_a_change(start_
     shop.put(0, answering(410, "SOLD OUT"))
     assert (await shop.counts())["changed"] == 1
     assert await shop.baseline(0) == "gone"
+
+
+async def test_an_incident_defers_statuses_and_leaves_no_false_change(start_shop, site):
+    shop = await start_shop(canary={"interval": 0, "min_sample": 1})
+    await shop.stock([1, 2])
+    await shop.counts()
+    await shop.stock([3])
+    async with active_incident(shop.rota, site.host):
+        for number in (1, 3):
+            shop.put(number, answering(410, "SOLD"))
+        assert await shop.counts("canary") == {"deferred": 1, "unchanged": 1}
+        shop.put(2, product(15))
+        assert await shop.counts() == {"deferred": 2, "changed": 1, "triggered": 1}
+    for number in (1, 3):
+        shop.put(number, product())
+    assert await shop.counts() == {"unchanged": 2, "seeded": 1}
+    assert (await shop.changed(), await shop.rota.count("invalidations")) == ({2}, 0)
+
+
+async def test_a_mass_status_change_asks_for_renders_and_withholds_nothing(start_shop):
+    shop = await start_shop(canary={"interval": 0, "min_sample": 1})
+    await shop.stock(range(4))
+    await shop.counts()
+    await shop.render(0)
+    for number in range(4):
+        shop.put(number, answering(410, "SOLD"))
+    assert await shop.counts("canary") == {"deferred": 4, "asked": 4}
+    assert await shop.counts() == {"deferred": 4}
+    assert (await shop.changed(), await shop.served(0)) == (set(), "hit")
+    assert await shop.rota.count("jobs WHERE urgent_at IS NOT NULL") == 4
+
+    # One product is really sold, and the site comes back for the others.
+    await shop.render(0, product(stock=False))
+    for number in (1, 2, 3):
+        shop.put(number, product())
+    assert await shop.counts() == {"deferred": 1, "caught_up": 1, "unchanged": 3}
+    assert (await shop.baseline(0), await shop.changed()) == ("gone", set())
+
+    shop.put(1, answering(410, "SOLD"))
+    assert await shop.counts("canary") == {"changed": 1, "triggered": 1, "unchanged": 3}
+    assert (await shop.changed(), await shop.rota.count("invalidations")) == ({1}, 0)
 
 
 async def test_the_document_source_reads_json_ld_offers(start_shop, site):

@@ -32,7 +32,8 @@ def judge_canary(
 ) -> CanaryVerdict:
     probe, scope = settings.change_probe, rule.invalidate_scope
     counts = canary.rules.get(rule.label, {})
-    changed = counts.get(Outcome.CHANGED, 0)
+    # Statuses never trip it: they may be a bad deploy's, whose good pages must stay in service.
+    changed = counts.get(Outcome.CHANGED, 0) - canary.status_changes.get(rule.label, 0)
     compared = changed + counts.get(Outcome.UNCHANGED, 0)
     is_tripped = (
         compared >= probe.canary.min_sample and changed / compared >= probe.canary.threshold

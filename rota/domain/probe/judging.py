@@ -22,6 +22,7 @@ class Outcome(StrEnum):
     UNCHANGED = "unchanged"
     CHANGED = "changed"
     COVERED = "covered"
+    DEFERRED = "deferred"
     FAILED = "failed"
 
 
@@ -35,6 +36,8 @@ class Finding:
     verifies: bool = False
     witnessed: Mapping[str, bool] = field(default_factory=dict)
     """For the guard: whether each field that was compared agreed, by its key."""
+    asks: bool = False
+    """For a render, while the pages go on being served."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +83,7 @@ def with_baseline(state: ProbeState, rule: ProbeRule, signature: str, now: datet
         rule_fingerprint=rule.fingerprint,
         written_at=now,
         covered_at=None,
+        status_asked_at=None,
         is_reprobed=state.is_reprobed and state.signature == signature,
     )
 

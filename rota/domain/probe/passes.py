@@ -72,6 +72,10 @@ class Pass(PassCounts):
     distress: int = 0
     """Push-backs since the last success."""
     failed_actions: list[FailedAction] = []
+    latest_statuses: list[bool] = []
+    """Which of the last few probes were status changes."""
+    status_changes: dict[str, int] = {}
+    """How many of each rule's `changed` were."""
 
     @property
     def summary(self) -> str:

@@ -37,6 +37,8 @@ class ProbeState:
     record_at: datetime | None = None
     verified_at: datetime | None = None
     verified_record_at: datetime | None = None
+    status_asked_at: datetime | None = None
+    """When a mass status change asked for a render, and left the baseline alone."""
 
 
 def page_record(stored: Sequence[Variant], default_devices: Collection[str]) -> PageRecord:

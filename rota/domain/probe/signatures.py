@@ -32,6 +32,11 @@ def slots_of(signature: str) -> list[Any] | None:
     return values if isinstance(values, list) else None
 
 
+def is_status(signature: str) -> bool:
+    """Whether it is the literal of a status signal, and not a list of values."""
+    return not signature.startswith("[")
+
+
 def signal_signature(rule: ProbeRule, status: int, body: bytes) -> str | None:
     for signal in rule.status_signals:
         if signal.status == status and (signal.contains or "").encode() in body:
