@@ -1,5 +1,6 @@
-"""A claim of 25 among 500,000 due jobs, against one among 5,000: `python -m bench.claims`."""
+"""A claim of 25 among many jobs, against one among 5,000 due jobs: `python -m bench.claims`."""
 
+import argparse
 import asyncio
 import statistics
 import time
@@ -13,58 +14,93 @@ from rota.domain.settings.deployment import DatabaseSettings
 from rota.store.claims import claim_jobs
 from rota.store.database import Database
 
-SIZES = (5000, 500_000)
-CLAIMS = 300
+FEW = 5000
 LIMIT = 25
+OTHER_HOSTS = 1000
+SETTINGS = Settings(
+    routes=[{"match": "prefix", "path": "/held/"}], host_limits={"renders_per_minute": 10**6}
+)
 
 # Six cadences, listed or not, unmarked, urgent or changed: 36 score classes, up to three days late.
 FILL = text("""
     INSERT INTO jobs (
         id, url, due_at, claimable_at, cadence, listed, changed_at, urgent_at, reason, settling,
-        misses
+        misses, held_by
     )
     SELECT url, url, due_at, due_at, (ARRAY[1, 6, 12, 24, 48, 168])[1 + n % 6] * interval '1h',
         n / 6 % 2 = 0, CASE WHEN n / 12 % 10 = 0 THEN due_at END,
-        CASE WHEN n / 12 % 10 = 1 THEN due_at END, 'benchmark', false, 0
+        CASE WHEN n / 12 % 10 = 1 THEN due_at END, 'benchmark', false, 0, :held_by
     FROM (
-        SELECT n, 'https://shop.example/p/' || md5(n::text) AS url,
-            now() - random() * interval '3 days' AS due_at
+        SELECT n, format(:prefix, floor(random() * :hosts)) || md5(n::text) AS url,
+            now() - (random() + :ahead) * interval '3 days' AS due_at
         FROM generate_series(1, :size) AS n
     ) AS made
 """)
+OPEN_INCIDENT = text("""
+    INSERT INTO incidents (
+        host, route, state, began_at, detected_at, threshold, causes, examples, restored
+    )
+    VALUES ('shop.example', 'prefix:/held/', 'open', now(), now(), 10, '{}', '[]', 0)
+""")
+SLOW_HOST = text("INSERT INTO hosts VALUES ('slow.example', NULL, now() + interval '1 day')")
 # The claimed jobs come back as newly due, so the backlog keeps its size and its head moves on.
 RECYCLE = text("""
-    UPDATE jobs SET due_at = now(), claimable_at = now(), granted_at = NULL WHERE id = ANY(:ids)
+    UPDATE jobs SET due_at = now(), claimable_at = now(), granted_at = NULL, lease_token = NULL
+    WHERE id = ANY(:ids)
 """)
+
+
+def jobs(size, prefix="https://shop.example/p/", *, hosts=1, is_ahead=False, held_by=None):
+    values = {"size": size, "prefix": prefix, "hosts": hosts, "held_by": held_by}
+    return FILL.bindparams(**values, ahead=int(is_ahead))
+
+
+def cases(many):
+    """The jobs that may not be granted are all ahead of the 5,000 that may."""
+    held = jobs(many, "https://shop.example/held/", is_ahead=True, held_by="incident:1")
+    limited = [SLOW_HOST, jobs(many, "https://slow.example/p/", is_ahead=True)]
+    scattered = jobs(FEW, "https://shop%s.example/p/", hosts=OTHER_HOSTS)
+    return {
+        f"{FEW:,} due jobs": [jobs(FEW)],
+        f"{many:,} due jobs": [jobs(many)],
+        f"behind {many:,} held jobs of another route": [jobs(FEW), OPEN_INCIDENT, held],
+        f"behind {many:,} jobs of a host at its limit": [jobs(FEW), *limited],
+        f"the same, for {OTHER_HOSTS:,} other hosts": [scattered, *limited],
+    }
 
 
 async def timed_claim(database):
     started = time.perf_counter()
-    jobs = await claim_jobs(database, "bench", LIMIT, "bench", Settings())
+    granted = await claim_jobs(database, "bench", LIMIT, "bench", SETTINGS)
     elapsed = time.perf_counter() - started
-    assert len(jobs) == LIMIT
+    assert granted
+    assert not any("/held/" in job.url or "slow." in job.url for job in granted)
     async with database.transaction() as connection:
-        await connection.execute(RECYCLE, {"ids": [job.id for job in jobs]})
+        await connection.execute(RECYCLE, {"ids": [job.id for job in granted]})
     return elapsed * 1000
 
 
-async def main():
+async def main(many, claims):
     async with AsyncExitStack() as running:
         postgres, databases = await running.enter_async_context(scratch_postgres()), {}
-        for size in SIZES:
+        for name, statements in cases(many).items():
             settings = DatabaseSettings(url=await postgres.new_database())
-            databases[size] = await running.enter_async_context(Database(settings, None))
-            async with databases[size].autocommit() as connection:
-                await connection.execute(FILL, {"size": size})
-                await connection.execute(text("ANALYZE jobs"))
-        rounds = [[await timed_claim(databases[size]) for size in SIZES] for _ in range(CLAIMS)]
-    medians = []
-    for size, times in zip(SIZES, zip(*rounds, strict=True), strict=True):
-        medians.append(statistics.median(times))
-        p99 = statistics.quantiles(times, n=100)[-1]
-        print(f"{size:>7,} due jobs: median {medians[-1]:.1f} ms, p99 {p99:.1f} ms")
-    print("ratio:", verdict(medians[1] / medians[0], at_most=2))
+            databases[name] = await running.enter_async_context(Database(settings, None))
+            async with databases[name].autocommit() as connection:
+                for statement in (*statements, text("ANALYZE jobs")):
+                    await connection.execute(statement)
+        rounds = [[await timed_claim(one) for one in databases.values()] for _ in range(claims)]
+    least = statistics.median(times[0] for times in rounds)
+    for place, (name, times) in enumerate(zip(databases, zip(*rounds, strict=True), strict=True)):
+        median, p99 = statistics.median(times), statistics.quantiles(times, n=100)[-1]
+        print(f"{name}: median {median:.1f} ms, p99 {p99:.1f} ms")
+        if place:
+            # A claim that has to skip jobs reads the queue twice.
+            print("  ratio:", verdict(median / least, at_most=2 if place == 1 else 3))
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--many", type=int, default=500_000)
+    parser.add_argument("--claims", type=int, default=300)
+    asyncio.run(main(**vars(parser.parse_args())))

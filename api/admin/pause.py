@@ -1,4 +1,4 @@
-"""Pauses and resumes grants, on every bridge or on one."""
+"""Pauses and resumes grants, on every bridge, on one, or for a part of the site."""
 
 from typing import Annotated
 
@@ -7,7 +7,9 @@ from pydantic import AfterValidator, StrictBool
 from api.admin.common import AdminRequest, Author, admin_router
 from api.bridge.pausing import PauseAnswer, change_pause
 from api.services import UsesServices
-from rota.domain.pausing import ALL, normalise_scope
+from rota.domain.errors import BadInputError
+from rota.domain.pausing import ALL, canonical_scope, normalise_scope, part_of
+from rota.store.pauses import read_pauses
 
 router = admin_router()
 
@@ -20,4 +22,10 @@ class NewPause(AdminRequest):
 @router.post("/pause")
 async def set_pause(new: NewPause, services: UsesServices, author: Author) -> PauseAnswer:
     """Set a scope, or unset it with null. A hostname's value beats that of `all`."""
-    return await change_pause(services, new.scope, new.paused, author)
+    scope = new.scope
+    if new.paused is False and part_of(scope):
+        raise BadInputError("only a bridge can be exempt from a pause; send null to resume")
+    # A pause must be possible to lift after its host or route has left the settings.
+    if new.paused or scope not in await read_pauses(services.database):
+        scope = canonical_scope(scope, services.settings)
+    return await change_pause(services, scope, new.paused, author)

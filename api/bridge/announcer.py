@@ -53,6 +53,8 @@ class Announcer:
         listener.subscribe(Channel.OUTBOX, self._on_events)
         # A request is claimable only once it is offered, and a Temporal signal passes no outbox.
         listener.subscribe(Channel.OFFERS, lambda _: self._on_new_work())
+        # A stock worker that got nothing claims again only when it is told to.
+        listener.subscribe(Channel.LIMITS, lambda _: self._on_new_work())
 
     async def run(self) -> None:
         task = asyncio.current_task()

@@ -9,7 +9,8 @@ from rota.process.lifecycle import within
 from rota.store.notifications import Channel, Listener
 
 MAX_WAITING_CLAIMS = 1000
-# An expired lease, a hold-back's end or a drained backlog sends no notification.
+# No notification tells of an expired lease, a drained backlog, or the end of a hold-back, an
+# incident or a wait for a host's limit.
 LOOK_AGAIN_S = 0.5
 # Under a stream of offers, this gathers them into fewer and fuller claims.
 LOOK_GAP_S = 0.1

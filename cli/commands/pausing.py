@@ -7,7 +7,7 @@ import typer
 from cli.admin_client import AdminClient
 from cli.options import DEFAULT_DATA, Config, Data, Json
 from cli.output import console, print_json
-from rota.domain.pausing import ALL, normalise_scope
+from rota.domain.pausing import ALL, normalise_scope, part_of
 
 PANEL = "Control the fleet"
 
@@ -21,7 +21,13 @@ def _check_scope(text: str) -> str:
         raise typer.BadParameter(str(error)) from None
 
 
-Scope = Annotated[str, typer.Option(help="One bridge's hostname, or all.", callback=_check_scope)]
+Scope = Annotated[
+    str,
+    typer.Option(
+        help="all, a bridge's hostname, host:HOST, route:ROUTE, host:HOST,route:ROUTE or url:URL.",
+        callback=_check_scope,
+    ),
+]
 
 
 @app.command(rich_help_panel=PANEL)
@@ -44,7 +50,7 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Lift the pause of a scope. One on another scope still holds."""
-    if override and scope == ALL:
+    if override and (scope == ALL or part_of(scope)):
         raise typer.BadParameter("--override needs --scope with a bridge's hostname")
     body = {"paused": False if override else None, "scope": scope}
     _report(AdminClient.find(config, data).call("POST", "pause", body), as_json)
@@ -55,10 +61,12 @@ def _report(answer: dict[str, Any], as_json: bool) -> None:
         print_json(answer)
         return
     scope, node, local = answer["scope"], answer["node"], answer["local"]
+    change = f"{'paused' if answer['paused'] else 'resumed'} {scope}"
+    if part_of(scope) and not local["paused"]:
+        console.print(change)
+        return
     deciding_scope = {"node": node, "cluster": ALL}.get(local["source"], scope)
     state = "paused" if local["paused"] else "running"
     if deciding_scope != scope:
         state += f", as set for {deciding_scope}"
-    console.print(
-        f"{'paused' if answer['paused'] else 'resumed'} {scope}; bridge {node} is {state}"
-    )
+    console.print(f"{change}; bridge {node} is {state}")

@@ -18,6 +18,7 @@ PAGES = {
     "urls": "urls",
     "routes": "urls",
     "rotation": "rotation",
+    "host_limits": "origin-limits",
     "upkeep": "upkeep",
     "serve": "serving",
     "invalidation": "serving",

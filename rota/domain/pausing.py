@@ -1,4 +1,7 @@
-"""Whether a bridge grants jobs. A pause stops nothing else: timers, results and serving go on."""
+"""Pauses, which stop grants and nothing else: timers, results and serving go on.
+
+A pause's scope is `all`, one bridge's hostname, or a part of the site.
+"""
 
 import re
 from collections.abc import Mapping
@@ -6,10 +9,26 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
+from rota.domain.domains import is_allowed, normalise_domain
+from rota.domain.errors import BadInputError
+from rota.domain.holds import Hold
+from rota.domain.keys import MAX_URL_BYTES
+from rota.domain.routes import DEFAULT_ROUTE, route_name
+from rota.domain.scopes import Scope
+from rota.domain.settings import Settings
+from rota.domain.text import one_line
+from rota.domain.urls import BadUrlError, site_url
+
 ALL = "all"
 MAX_SCOPE_CHARS = 253
+MAX_PART_BYTES = len("url:") + MAX_URL_BYTES
+# Every claim reads them all.
+MAX_PAUSED_PARTS = 100
 
 _HOSTNAME = re.compile(r"[a-z0-9_.-]+|\[[0-9a-f:]+\]")
+_PART = re.compile(
+    r"url:(?P<url>.+)|route:(?P<any_hosts_route>.+)|host:(?P<host>.+?)(,route:(?P<route>.+))?"
+)
 
 
 class QueueStatus(StrEnum):
@@ -36,12 +55,74 @@ def pause_of(hostname: str, scopes: Mapping[str, bool]) -> Pause:
     return Pause(False, "default")
 
 
+def pause_scope(part: Scope) -> str:
+    """How `rota pause --scope` and `POST /admin/pause` spell a part of the site."""
+    if part.url:
+        return f"url:{part.url}"
+    named = (("host", part.host), ("route", part.route))
+    return ",".join(f"{kind}:{name}" for kind, name in named if name) or ALL
+
+
+def part_of(scope: str) -> Scope | None:
+    """The reverse of `pause_scope`. None for `all` and for a bridge's hostname."""
+    found = _PART.fullmatch(scope)
+    return (
+        Scope(found["host"], found["route"] or found["any_hosts_route"], found["url"])
+        if found
+        else None
+    )
+
+
+def pause_holds(scopes: Mapping[str, bool]) -> list[Hold]:
+    """Unlike an incident, a pause also holds trials."""
+    return [
+        Hold(f"pause:{scope}", part, allows_trials=False)
+        for scope, paused in scopes.items()
+        if paused and (part := part_of(scope))
+    ]
+
+
 def normalise_scope(raw: str) -> str:
-    """Spell a scope as a bridge spells its hostname. Raises `ValueError` if none could match."""
-    scope = raw.strip().lower()
-    if len(scope) > MAX_SCOPE_CHARS or not _HOSTNAME.fullmatch(scope):
-        raise ValueError(f"must be {ALL}, or a bridge's hostname with no scheme or port")
-    return scope
+    """Checks a scope's form, and spells a hostname as a bridge does. Raises `ValueError`."""
+    scope = raw.strip()
+    if part_of(scope):
+        if len(scope.encode(errors="replace")) > MAX_PART_BYTES or not scope.isprintable():
+            raise ValueError(f"must be printable text of at most {MAX_PART_BYTES} bytes")
+        return scope
+    if len(scope) > MAX_SCOPE_CHARS or not _HOSTNAME.fullmatch(scope.lower()):
+        raise ValueError(
+            f"must be {ALL}, a bridge's hostname with no scheme or port, host:HOST, route:ROUTE, "
+            "host:HOST,route:ROUTE or url:URL"
+        )
+    return scope.lower()
+
+
+def canonical_scope(scope: str, settings: Settings) -> str:
+    """Spells a part of the site as its jobs are. Raises `BadInputError` if it could have none."""
+    if (part := part_of(scope)) is None:
+        return scope
+    routes = [route_name(route) for route in (*settings.routes, DEFAULT_ROUTE)]
+    if part.route and part.route not in routes:
+        known = ", ".join(f"`{route}`" for route in routes)
+        raise BadInputError(f"unknown route `{one_line(part.route)}`; the settings have {known}")
+    try:
+        url = part.url and site_url(part.url, settings)
+    except BadUrlError as error:
+        raise BadInputError(f"{one_line(part.url or '')} cannot be paused: {error}") from None
+    return pause_scope(Scope(part.host and _canonical_host(part.host, settings), part.route, url))
+
+
+def _canonical_host(raw: str, settings: Settings) -> str:
+    try:
+        # A canonical URL has no default port.
+        host = normalise_domain(raw).removesuffix(":80").removesuffix(":443")
+    except ValueError:
+        host = None
+    if host is None or "*" in host:
+        raise BadInputError(f"`{one_line(raw)}` is not one host; write it like host:shop.example")
+    if not any(is_allowed(f"{scheme}://{host}", settings.domains) for scheme in ("http", "https")):
+        raise BadInputError(f"the host {one_line(host)} is not in `domains`")
+    return host
 
 
 def queue_status(pause: Pause, has_due_jobs: bool | None) -> QueueStatus:

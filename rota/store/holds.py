@@ -4,35 +4,39 @@ A mark is only a shortcut: each claim decides by the holds that are active. Both
 rows and run outside the claim's transaction, so they can neither deadlock nor delay other claims.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.holds import Hold, Holds
 from rota.domain.incidents.records import hold_name
+from rota.domain.pausing import pause_holds
 from rota.domain.rotation.claims import Candidate
 from rota.domain.scopes import Scope, host_of
 from rota.domain.settings import Settings
 from rota.store.database import Database
 from rota.store.incidents import IS_ACTIVE
+from rota.store.pauses import PAUSE_SCOPES
 from rota.store.queue import queue_head
 
 MAX_JOBS_PER_WRITE = 1000
 
 ACTIVE_INCIDENTS = f"ARRAY(SELECT (id, host, route) FROM incidents WHERE {IS_ACTIVE})"
-# Every name that some job is marked with, by hopping along `jobs_held`.
+# Every name that some job is marked with, by hopping along `jobs_held`. For `min`, PostgreSQL
+# scans the table while its statistics say that no job is held.
 MARKED_NAMES = """ARRAY(
     WITH RECURSIVE marks(name) AS (
-        SELECT min(held_by) FROM jobs
+        SELECT ''
         UNION ALL
-        SELECT (SELECT min(held_by) FROM jobs WHERE held_by > name) FROM marks
-        WHERE name IS NOT NULL
+        SELECT next.held_by FROM marks, LATERAL (
+            SELECT held_by FROM jobs WHERE held_by > name ORDER BY held_by LIMIT 1
+        ) AS next
     )
-    SELECT name FROM marks WHERE name IS NOT NULL
+    SELECT name FROM marks WHERE name <> ''
 )"""
 
-_READ = text(f"SELECT {ACTIVE_INCIDENTS}")
+_READ = text(f"SELECT {ACTIVE_INCIDENTS}, {PAUSE_SCOPES}")
 _NEXT_IN_QUEUES = text(f"""
     SELECT job.* FROM unnest(CAST(:hosts AS text[]), CAST(:classes AS integer[]))
         AS queue(host, score_class), LATERAL ({queue_head("id, url, is_trial")}) AS job
@@ -59,12 +63,15 @@ _RELEASE = text("""
 """)
 
 
-def as_holds(incidents: Iterable[tuple[int, str, str | None]]) -> Holds:
-    """From the value of `ACTIVE_INCIDENTS`."""
-    return Holds(
+def as_holds(
+    incidents: Iterable[tuple[int, str, str | None]], pauses: Mapping[str, bool] | None
+) -> Holds:
+    """From the values of `ACTIVE_INCIDENTS` and `PAUSE_SCOPES`."""
+    of_incidents = [
         Hold(hold_name(number), Scope(host, route), allows_trials=True)
         for number, host, route in incidents
-    )
+    ]
+    return Holds(of_incidents + pause_holds(pauses or {}))
 
 
 async def read_holds(database: Database) -> Holds:

@@ -26,6 +26,8 @@ _NOTIFY = select(func.pg_notify(bindparam("channel"), bindparam("payload")))
 class Channel(StrEnum):
     OUTBOX = "rota_outbox"
     OFFERS = "rota_offers"
+    LIMITS = "rota_limits"
+    """A host's limit has cut a claim short."""
     PAUSES = "rota_pauses"
     OPERATIONS = "rota_operations"
     REPROBES = "rota_reprobes"

@@ -1,4 +1,4 @@
-"""Pauses by scope: `all`, or one bridge's hostname."""
+"""Pauses by scope: `all`, one bridge's hostname, or a part of the site."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from rota.domain.errors import ConflictError
+from rota.domain.pausing import MAX_PAUSED_PARTS, pause_holds
 from rota.store.database import Database, read_clock
 from rota.store.locks import Lock, take_lock
 from rota.store.notifications import Channel, notify
@@ -38,7 +40,13 @@ async def set_pause(
             row = {"scope": scope, "paused": paused, "set_at": now, "set_by": set_by}
             await upsert_rows(connection, pauses, [row])
         await notify(connection, Channel.PAUSES)
-        return (await connection.execute(_READ_SCOPES)).scalar_one() or {}
+        scopes: dict[str, bool] = (await connection.execute(_READ_SCOPES)).scalar_one() or {}
+        if len(pause_holds(scopes)) > MAX_PAUSED_PARTS:
+            raise ConflictError(
+                f"{MAX_PAUSED_PARTS} parts of the site are paused already; "
+                "resume one, or pause a route or host in place of its URLs"
+            )
+        return scopes
 
 
 async def list_pauses(connection: AsyncConnection) -> list[dict[str, Any]]:

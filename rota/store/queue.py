@@ -21,6 +21,7 @@ MAX_TRIALS_PER_CLAIM = 500
 
 _CURSOR_NOTE = "claim_cursor"
 _START = {"host": "", "score_class": 0}
+_LAST_CLASS = 2**31 - 1
 _CANDIDATE = ", ".join(Candidate._fields)
 # `coalesce` keeps `jobs_with_the_fleet` out of the plan, as explained at `IS_QUEUED`.
 _IS_CLAIMABLE = f"{IS_QUEUED} AND coalesce(claimable_at, 'infinity') <= statement_timestamp()"
@@ -72,7 +73,10 @@ _HOST_HEADS = text(f"""
         UNION ALL
         SELECT next.*, place + 1 FROM queue, LATERAL (
             SELECT {JOB_HOST}, score_class FROM jobs
-            WHERE ({JOB_HOST}, score_class) > (queue.host, queue.score_class) AND {_IS_CLAIMABLE}
+            WHERE {_IS_CLAIMABLE} AND ({JOB_HOST}, score_class) > (
+                queue.host,
+                CASE WHEN queue.host = ANY(:full) THEN {_LAST_CLASS} ELSE queue.score_class END
+            )
             ORDER BY 1, 2 LIMIT 1
         ) AS next WHERE place < :max_queues
     ), ranked AS (
@@ -82,7 +86,7 @@ _HOST_HEADS = text(f"""
         ) AS rank
         FROM queue, LATERAL ({queue_head(_CANDIDATE)}) AS head WHERE place > 0
     )
-    SELECT ARRAY(SELECT ({_CANDIDATE}) FROM ranked WHERE rank <= :limit) AS heads, ARRAY(
+    SELECT ARRAY(SELECT ({_CANDIDATE}) FROM ranked WHERE rank <= :per_class) AS heads, ARRAY(
         SELECT ({_CANDIDATE}) FROM jobs
         WHERE is_trial AND held_by IS NULL AND coalesce(claimable_at, 'infinity') <= now()
         ORDER BY url LIMIT {MAX_TRIALS_PER_CLAIM}
@@ -94,14 +98,26 @@ _HOST_HEADS = text(f"""
 
 
 async def read_host_heads(
-    connection: AsyncConnection, limit: int, apart: Collection[str]
+    connection: AsyncConnection,
+    limit: int,
+    per_host: int,
+    apart: Collection[str],
+    full: Collection[str],
 ) -> tuple[list[Candidate], bool]:
     """The best jobs that are not marked as held, and whether some queues were left unread.
 
     The jobs of a host in `apart` may yet be skipped, so they do not displace those of the others.
+    Of a host in `full`, one queue is enough to show that its jobs wait.
     """
     cursor = await read_note(connection, _CURSOR_NOTE) or _START
-    asked = {**cursor, "limit": limit, "apart": list(apart), "max_queues": MAX_QUEUES_PER_CLAIM}
+    asked = {
+        **cursor,
+        "per_class": limit,
+        "limit": min(limit, per_host),
+        "apart": list(apart),
+        "full": list(full),
+        "max_queues": MAX_QUEUES_PER_CLAIM,
+    }
     read = (await connection.execute(_HOST_HEADS, asked)).one()
     if is_partial := (next_cursor := read.stopped_at or _START) != cursor:
         await write_note(connection, _CURSOR_NOTE, next_cursor)

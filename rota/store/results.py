@@ -2,11 +2,14 @@
 
 from rota.domain.events import Event, EventKind
 from rota.domain.fleet.envelope import PostedResult
+from rota.domain.host_limits import slowed_until
 from rota.domain.metrics.renders import measure_posted
 from rota.domain.rotation.fence import accept, fence
+from rota.domain.scopes import host_of
 from rota.domain.settings import Settings
 from rota.store.bodies import stage_bodies
 from rota.store.database import Database, meter_of
+from rota.store.hosts import slow_host
 from rota.store.jobs import lock_job, save_jobs
 from rota.store.outbox import add_events
 
@@ -28,4 +31,6 @@ async def accept_result(
         await add_events(
             connection, [Event(job.url, EventKind.RESULT, result.summary, now, result)]
         )
+        if until := slowed_until(job.url, posted.variants, now):
+            await slow_host(connection, host_of(job.url), until)
     return None

@@ -69,15 +69,20 @@ async def test_the_status_is_retained_and_repeated(start_bridge, broker):
         assert (await late.hear())["status"] == "empty"
 
 
-async def test_the_end_of_a_hold_is_announced(start_bridge, worker, site):
-    rota = await start_bridge(rotation={"status_sync_interval": "1h"})
+async def test_the_end_of_a_hold_and_a_claim_that_met_a_limit_are_announced(
+    start_bridge, worker, site
+):
+    rota = await start_bridge(
+        rotation={"status_sync_interval": "1h"}, host_limits={"renders_at_once": 1}
+    )
     await open_incident(rota, site.host)
-    await fill(rota, site.url("/"), 1)
+    await fill(rota, site.url("/"), 2)
     await worker.hear("queued")
     assert await rota.claim() == []
     await rota.sql("UPDATE incidents SET ended_at = now()")
     await worker.hear("queued")
-    assert len(await rota.claim()) == 1
+    assert len(await rota.claim(2)) == 1
+    await worker.hear("queued")
 
 
 async def test_requests_are_announced_at_most_once_a_second(start_bridge, worker, site):

@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 
-from rota.store import holds, queue
+from rota.store import holds, pauses, queue
+from rota.store.locks import Lock
 from tests.support.queues import claimed_urls, fill, open_incident, rows_read_by_a_claim
+from tests.support.waiting import until
 
 SHOP, BLOG = "https://shop.example", "https://blog.example"
 END_INCIDENTS = "UPDATE incidents SET ended_at = now(), state = 'closed'"
@@ -87,10 +89,14 @@ async def test_marking_and_releasing_wait_for_no_locked_job(bridge):
 async def test_a_claim_does_not_read_through_held_jobs(bridge):
     await fill(bridge, f"{SHOP}/p/", 10_000)
     name = await open_incident(bridge, "shop.example", "prefix:/p/")
+    await bridge.sql("ANALYZE jobs")
     await bridge.sql("UPDATE jobs SET held_by = $1", name)
     others = await fill(bridge, f"{SHOP}/help/", 100)
-    granted, rows = await rows_read_by_a_claim(bridge, 5)
-    assert (granted, rows < 100) == (others[:5], True), rows
+    # First with statistics from before the incident, and then with fresh ones.
+    for expected in (others[:5], others[5:10]):
+        granted, rows = await rows_read_by_a_claim(bridge, 5)
+        assert (granted, rows < 100) == (expected, True), rows
+        await bridge.sql("ANALYZE jobs")
 
 
 async def test_claims_take_turns_among_more_queues_than_one_reads(bridge, monkeypatch):
@@ -101,3 +107,54 @@ async def test_claims_take_turns_among_more_queues_than_one_reads(bridge, monkey
     first = [(await bridge.next_job())["url"] for _ in range(3)]
     assert first == [urls["a"][0], urls["c"][0], urls["e"][0]]
     assert sorted(first + await claimed_urls(bridge)) == [u for two in urls.values() for u in two]
+
+
+async def set_pause(bridge, scope, paused=True):
+    return await bridge.admin("pause", {"scope": scope, "paused": paused})
+
+
+async def test_a_paused_part_of_the_site_is_held_with_its_trials(bridge):
+    urls = [
+        url
+        for prefix in (f"{SHOP}/p/", f"{SHOP}/help/", f"{BLOG}/p/")
+        for url in await fill(bridge, prefix, 2)
+    ]
+    await bridge.sql(MAKE_TRIAL, urls[0])
+    held_places = {
+        "host:shop.example": [0, 1, 2, 3],
+        "route:prefix:/p/": [0, 1, 4, 5],
+        "host:shop.example,route:default": [2, 3],
+        f"url:{urls[0]}": [0],
+    }
+    for scope, places in held_places.items():
+        held = [urls[place] for place in places]
+        assert not (await set_pause(bridge, scope)).json["local"]["paused"]
+        assert await claimed_urls(bridge) == [url for url in urls if url not in held]
+        assert await marks(bridge) == {f"pause:{scope}": len(held)}
+        await set_pause(bridge, scope, None)
+        assert (await claimed_urls(bridge), await marks(bridge)) == (held, {})
+        await bridge.sql("UPDATE jobs SET claimable_at = now(), granted_at = NULL")
+
+
+async def test_a_claim_that_waited_for_a_pause_obeys_it(bridge):
+    await fill(bridge, f"{SHOP}/p/", 1)
+    pausing = await bridge.connect_database()
+    async with pausing.transaction():
+        await pausing.execute("SELECT pg_advisory_xact_lock($1, 0)", Lock.CLAIM)
+        claim = asyncio.create_task(bridge.claim())
+        await until(lambda: bridge.sql("SELECT FROM pg_locks WHERE NOT granted"))
+        await pausing.execute("INSERT INTO pauses VALUES ('host:shop.example', true, now(), '')")
+    await pausing.close()
+    assert await claim == []
+
+
+async def test_pauses_of_parts_are_checked_and_bounded(bridge, monkeypatch):
+    monkeypatch.setattr(pauses, "MAX_PAUSED_PARTS", 2)
+    for scope, paused in (("host:a.test", True), ("route:x", None), ("route:default", False)):
+        assert (await set_pause(bridge, scope, paused)).status == 400
+    scopes = ["route:prefix:/p/", "host:SHOP.example", "host:shop.example", "host:b.example", "all"]
+    assert [(await set_pause(bridge, one)).status for one in scopes] == [200, 200, 200, 409, 200]
+    await bridge.restart_with(routes=[])
+    for scope in ("route:prefix:/p/", "host:Shop.example", "all"):
+        assert (await set_pause(bridge, scope, None)).status == 200
+    assert await bridge.count("pauses") == 0

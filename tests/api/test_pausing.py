@@ -111,3 +111,5 @@ async def test_the_commands_say_which_pause_still_holds(start_rota, shell):
     exempt = await shell.run("resume", "--scope", NODE, "--override", "--json")
     assert exempt.json["local"] == {"status": "empty", "paused": False, "source": "node"}
     assert (await shell.run("pause", "--scope", "https://x")).code == 2
+    part = await shell.run("pause", "--scope", "route:default")
+    assert part.out == "paused route:default\n"

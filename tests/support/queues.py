@@ -47,7 +47,6 @@ async def claimed_urls(rota):
 
 async def rows_read_by_a_claim(rota, limit):
     """The URLs granted, and how many rows of `jobs` PostgreSQL read for that."""
-    await rota.sql("VACUUM ANALYZE jobs")
     counts = []
     async with Database(rota.settings.database) as database:
 

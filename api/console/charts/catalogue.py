@@ -95,6 +95,13 @@ _QUEUE: Sections = {
             note="What is due, at the rate of results.",
         ),
         Chart("Claims", (m.CLAIMS,), derived.claims, "", form="counts", flagged=("held",)),
+        counts(
+            "Claims that met a host's limit",
+            m.CLAIMS_LIMITED,
+            "limit",
+            flagged="retry_after",
+            note="While this is above zero, more renderers will not clear that host's backlog.",
+        ),
     ),
     "Renders": (
         _RESULTS,

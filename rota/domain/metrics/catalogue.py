@@ -84,6 +84,9 @@ INVALIDATION_ERRORS = _counter(
 )
 
 CLAIMS = _counter("claims", "result", "Jobs granted, and those of them that had been held back.")
+CLAIMS_LIMITED = _counter(
+    "claims_limited", "limit", "Claims that skipped a due job because its host was at a limit."
+)
 RENDER_SECONDS = _histogram("render_seconds", "code_class kind", _RENDER_S, "Time per device.")
 RENDER_RESULTS = _counter("render_results", "outcome detail", "Results, by what came of them.")
 RENDER_SIZE_BYTES = _histogram(

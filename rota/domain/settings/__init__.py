@@ -20,7 +20,12 @@ from rota.domain.settings.deployment import (
 from rota.domain.settings.fields import Listed, Section
 from rota.domain.settings.probe import ProbeSettings
 from rota.domain.settings.renderer import RendererSettings
-from rota.domain.settings.rotation import IncidentSettings, RotationSettings, UpkeepSettings
+from rota.domain.settings.rotation import (
+    HostLimitSettings,
+    IncidentSettings,
+    RotationSettings,
+    UpkeepSettings,
+)
 from rota.domain.settings.serve import InvalidationSettings, ServeSettings
 from rota.domain.settings.sitemap import SitemapSettings
 from rota.domain.settings.urls import Route, UrlSettings
@@ -42,6 +47,7 @@ class Settings(Section):
     urls: UrlSettings = UrlSettings()
     routes: Listed[Route] = ()
     rotation: RotationSettings = RotationSettings()
+    host_limits: HostLimitSettings = HostLimitSettings()
     incidents: IncidentSettings = IncidentSettings()
     upkeep: UpkeepSettings = UpkeepSettings()
     serve: ServeSettings = ServeSettings()

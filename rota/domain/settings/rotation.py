@@ -1,4 +1,4 @@
-"""The settings of a URL's rotation, of incidents, and of the upkeep that repairs rotations."""
+"""The settings of a URL's rotation, of the limits per host, of incidents, and of upkeep."""
 
 from datetime import timedelta
 from typing import Annotated, Literal, Self
@@ -73,6 +73,12 @@ class RotationSettings(Section):
         if self.adaptive_min > self.adaptive_max:
             raise ValueError("adaptive_min must not be above adaptive_max")
         return self
+
+
+class HostLimitSettings(Section):
+    # Ten million URLs on one host, rendered daily, take about 700 at once and 7,000 a minute.
+    renders_at_once: Count = 2000
+    renders_per_minute: Count = 12_000
 
 
 class IncidentSettings(Section):

@@ -51,6 +51,15 @@ pauses = Table(
     Column("set_by", Text, nullable=False),
 )
 
+# The hosts that were granted jobs lately, or answered with `Retry-After`.
+hosts = Table(
+    "hosts",
+    metadata,
+    Column("host", Url, primary_key=True),
+    instant("drained_at"),
+    instant("slowed_until"),
+)
+
 quotas = Table(
     "quotas",
     metadata,

@@ -113,6 +113,7 @@ jobs = Table(
     Index(
         "jobs_by_queue", text(JOB_HOST), "score_class", "due_at", postgresql_where=text(IS_QUEUED)
     ),
+    Index("jobs_leased", text(JOB_HOST), postgresql_where=text("lease_token IS NOT NULL")),
     Index("jobs_urgent", "urgent_at", postgresql_where=text("urgent_at IS NOT NULL")),
     Index("jobs_waiting", "wake_at", postgresql_where=text("wake_at IS NOT NULL")),
     Index("jobs_granted", "granted_at", postgresql_where=text("granted_at IS NOT NULL")),

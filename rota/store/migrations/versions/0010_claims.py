@@ -1,4 +1,4 @@
-"""An index of the jobs that no hold keeps from the fleet, by host."""
+"""Claims by host: indexes of the queued and the leased jobs, and each host's recent load."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,4 +15,13 @@ def upgrade() -> None:
         "jobs",
         [HOST, "score_class", "due_at"],
         postgresql_where=sa.text("wake_at IS NULL AND NOT settling AND held_by IS NULL"),
+    )
+    op.create_index(
+        "jobs_leased", "jobs", [HOST], postgresql_where=sa.text("lease_token IS NOT NULL")
+    )
+    op.create_table(
+        "hosts",
+        sa.Column("host", sa.Text(collation="C"), primary_key=True),
+        sa.Column("drained_at", sa.DateTime(timezone=True)),
+        sa.Column("slowed_until", sa.DateTime(timezone=True)),
     )
