@@ -7,6 +7,7 @@ import structlog
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
+from activities.incidents import IncidentActivities
 from activities.operations import STATEMENT_TIMEOUT_S, OperationActivities
 from activities.probe.reprobes import Reprober
 from activities.rotation import RotationActivities
@@ -23,6 +24,7 @@ from rota.store.notifications import Listener
 from rota.store.probe.passes import begin_due_sweep
 from rota.store.schema import check_schema
 from workflows.client import connect
+from workflows.incident import Incident
 from workflows.operations import OPERATION_WORKFLOWS
 from workflows.rotation import Rotation
 from workflows.schedules import keep_schedules
@@ -31,7 +33,7 @@ from workflows.starter import Starter
 from workflows.ticks import TICK_WORKFLOWS
 from workflows.upkeep import Upkeep
 
-WORKFLOWS = [Rotation, Upkeep, *TICK_WORKFLOWS, *OPERATION_WORKFLOWS.values()]
+WORKFLOWS = [Rotation, Incident, Upkeep, *TICK_WORKFLOWS, *OPERATION_WORKFLOWS.values()]
 
 # How long a task waits for the worker that has its workflow cached, which may be dead.
 STICKY_TIMEOUT = timedelta(seconds=2)
@@ -53,6 +55,7 @@ async def run_worker(settings: Settings) -> None:
         await live.start(database)
         upkeep = UpkeepActivities(database, live)
         operations = OperationActivities(bulk_database, origin, live)
+        incidents = IncidentActivities(database, live)
         client = await connect(settings.temporal)
         attributes = SearchAttributes(client)
         await attributes.check()
@@ -65,6 +68,8 @@ async def run_worker(settings: Settings) -> None:
             activities=[
                 rotation.offer,
                 rotation.settle,
+                incidents.check_incident,
+                incidents.accept_incident,
                 upkeep.do_chore,
                 upkeep.set_price,
                 operations.take_steps,

@@ -75,7 +75,7 @@ class OperationActivities:
     async def take_steps(self, ref: OperationRef) -> OperationProgress:
         until, pause = time.monotonic() + PAGE_S, None
         with outage_as_failure():
-            async with in_background(_keep_beating()):
+            async with in_background(keep_beating()):
                 while (operation := await self._read(ref)) and operation.is_running:
                     if pause or time.monotonic() > until or activity.is_worker_shutdown():
                         pause_ms = to_ms(pause or timedelta(0))
@@ -138,7 +138,7 @@ def _summary(operation: Operation) -> str:
     return f"{operation.state}, {operation.error or summary}"
 
 
-async def _keep_beating() -> None:
+async def keep_beating() -> None:
     """On a timer, since one step may wait minutes for a slow site."""
     while True:
         activity.heartbeat()

@@ -1,15 +1,16 @@
 """Applies a URL's pending events and outside requests, and works out its next wait."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import structlog
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from activities.adoption import adopt_canonical
-from activities.fingerprinting import with_fingerprint
 from activities.probe.renders import record_renders
+from activities.reviewing import review
+from activities.summarising import with_summaries
 from rota.domain.errors import OutageError, describe_bug
 from rota.domain.events import Decision, Event, EventKind
 from rota.domain.messages import Facets, NextStep, OutsideRequest
@@ -23,6 +24,7 @@ from rota.domain.rotation.requests import file_ask, file_change, request_summary
 from rota.domain.rotation.waits import next_step, offer_due_jobs
 from rota.domain.serving.render_now import handback_of
 from rota.domain.settings import Settings
+from rota.domain.versions import displaced
 from rota.store.database import Database, meter_of
 from rota.store.decisions import LoggedDecision, log_decisions, read_decisions
 from rota.store.locks import lock_urls
@@ -30,7 +32,11 @@ from rota.store.outbox import add_events, pending_ids, take_pending
 from rota.store.parking import park_event
 from rota.store.quotas import take_discovery_place
 from rota.store.render_now import keep_handback
+from rota.store.requests import commit_refreshes
 from rota.store.states import load_locked_states, save_states
+from rota.store.versions import add_versions
+
+SAMPLE_SUMMARY = "a sample, after several bad results of other URLs"
 
 log = structlog.get_logger()
 
@@ -88,56 +94,102 @@ async def _settle(
         # without its rows being seen, nothing would ever wake the URL.
         events = await take_pending(connection, url, only_id)
         (before,), now = await load_locked_states(connection, [url])
-        state, logged, has_stored = before, [], False
-        handovers: list[Event] = []
+        settlement = _Settlement(connection, settings, now, before, before)
         for event in events:
-            decision = await _decide(connection, state, event, settings, now)
-            if event.result and event.kind is EventKind.RESULT:
-                measure_decision(meter_of(connection), state, event.result, decision, settings, now)
-                has_stored |= decision.outcome == ("rendered", "stored")
-            state = decision.state
-            handovers += decision.handovers
-            logged.append(LoggedDecision(event.accepted_at, event.kind, decision.summary))
+            await settlement.apply(event)
         for request in await _not_yet_filed(connection, url, requests):
-            file = file_change if request.kind == EventKind.CHANGE else file_ask
-            state = file(state, summary_of(request), settings, now)
-            logged.append(
-                LoggedDecision(now, EventKind(request.kind), summary_of(request), request.key)
-            )
-        state = offer_due_jobs(ensure_job(state, settings, now), settings, now)
-        await save_states(connection, [(before, state)], _body_ids(events) - _body_ids(handovers))
-        is_doubted = await record_renders(connection, state, events, settings, now)
-        if has_stored and not is_doubted:
-            measure_change_lag(meter_of(connection), before, state, settings, now)
-        await add_events(connection, handovers)
-        await log_decisions(connection, url, logged)
+            settlement.file(request)
+        await settlement.save()
+    await commit_refreshes(database, settlement.sample, SAMPLE_SUMMARY)
+    state, logged = settlement.state, settlement.logged
     step = next_step(state, now)
     if facets and step.phase and (new_facets := facets_of(state, settings)) != facets:
         step = replace(step, facets=new_facets)
     return replace(step, reason=logged[-1].summary) if logged and not step.phase else step
 
 
-async def _decide(
-    connection: AsyncConnection, state: UrlState, event: Event, settings: Settings, now: datetime
-) -> Decision:
-    decision = apply_event(state, await with_fingerprint(connection, event), settings, now)
-    if event.result and event.kind is EventKind.RESULT and not decision.is_superseded:
-        await adopt_canonical(connection, state.url, event.result, settings, now)
-        if state.jobs[event.result.job_id].urgent_at:  # A crawler may be waiting for it.
-            handback = handback_of(state.url, event.result, settings, now)
-            await keep_handback(connection, handback, settings.serve.render_now_timeout)
-    created = None if state.target else decision.state.target
-    is_new_verdict = created and created.state is TargetState.SUPPRESSED
-    if is_new_verdict and not await take_discovery_place(connection, settings.serve):
+@dataclass
+class _Settlement:
+    """One URL's state on its way through a transaction, and all that is to be saved with it."""
+
+    connection: AsyncConnection
+    settings: Settings
+    now: datetime
+    before: UrlState
+    state: UrlState
+    logged: list[LoggedDecision] = field(default_factory=list)
+    handovers: list[Event] = field(default_factory=list)
+    stored: list[Event] = field(default_factory=list)
+    loose_body_ids: set[int] = field(default_factory=set)
+    sample: list[str] = field(default_factory=list)
+
+    async def apply(self, event: Event) -> None:
+        decision = apply_event(self.state, event, self.settings, self.now)
+        if event.result:
+            self.loose_body_ids.update(event.result.body_ids)
+            # A result that is out of date says nothing about the site as it is now.
+            if not decision.is_superseded and decision.state != self.state:
+                event, decision = await self._apply_result(event)
+        if event.result and event.kind is EventKind.RESULT:
+            meter = meter_of(self.connection)
+            measure_decision(meter, self.state, event.result, decision, self.settings, self.now)
+        self.state = decision.state
+        self.handovers += decision.handovers
+        self.logged.append(LoggedDecision(event.accepted_at, event.kind, decision.summary))
+
+    def file(self, request: OutsideRequest) -> None:
+        file, summary = (
+            file_change if request.kind == EventKind.CHANGE else file_ask,
+            summary_of(request),
+        )
+        self.state = file(self.state, summary, self.settings, self.now)
+        self.logged.append(LoggedDecision(self.now, EventKind(request.kind), summary, request.key))
+
+    async def save(self) -> None:
+        connection, settings, now = self.connection, self.settings, self.now
+        self.state = state = offer_due_jobs(ensure_job(self.state, settings, now), settings, now)
+        await add_events(connection, self.handovers)  # First, so that their bodies count as used.
+        await save_states(connection, [(self.before, state)], self.loose_body_ids, is_undoable=True)
+        is_doubted = await record_renders(connection, state, self.stored, settings, now)
+        if any(event.kind is EventKind.RESULT for event in self.stored) and not is_doubted:
+            measure_change_lag(meter_of(connection), self.before, state, settings, now)
+        await log_decisions(connection, state.url, self.logged)
+
+    async def _apply_result(self, event: Event) -> tuple[Event, Decision]:
+        """The steps from a render to a stored page, in order."""
+        connection, settings, now = self.connection, self.settings, self.now
+        state, event = await with_summaries(connection, self.state, event)
+        reviewed = await review(connection, state, event, settings, now)
+        event, decision = reviewed.event, reviewed.decision
         assert event.result is not None
-        attempt = Attempt(state, state.jobs.get(event.result.job_id), event.result, settings, now)
+        self.sample += reviewed.sample
+        if decision.is_superseded:
+            return event, decision
+        pinned = reviewed.regression.good_versions if reviewed.regression else {}
+        earlier = displaced(state.pages, decision.state.pages, pinned)
+        self.loose_body_ids |= await add_versions(connection, state.url, earlier, pinned)
+        if event.result.stored_devices(decision.state):
+            self.stored.append(event)
+        if event.kind is EventKind.RESULT:
+            await adopt_canonical(connection, state.url, event.result, settings, now)
+            if state.jobs[event.result.job_id].urgent_at:  # A crawler may be waiting for it.
+                handback = handback_of(state.url, event.result, settings, now)
+                await keep_handback(connection, handback, settings.serve.render_now_timeout)
+        return event, await self._within_discovery_bounds(event, decision)
+
+    async def _within_discovery_bounds(self, event: Event, decision: Decision) -> Decision:
+        """A verdict on a URL with no target makes one, and crawlers can invent URLs without end."""
+        state, settings = self.state, self.settings
+        created = None if state.target else decision.state.target
+        is_new_verdict = created and created.state is TargetState.SUPPRESSED
+        if not is_new_verdict or await take_discovery_place(self.connection, settings.serve):
+            return decision
+        assert event.result is not None
+        attempt = Attempt(
+            state, state.jobs.get(event.result.job_id), event.result, settings, self.now
+        )
         retired = attempt.retire(f"{event.summary}: not indexable, and no room to remember it")
         return replace(retired, outcome=decision.outcome)
-    return decision
-
-
-def _body_ids(events: Sequence[Event]) -> set[int]:
-    return {body_id for event in events if event.result for body_id in event.result.body_ids}
 
 
 async def _not_yet_filed(

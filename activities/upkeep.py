@@ -57,6 +57,8 @@ _COLLECTIONS: dict[Scan, Remedy] = {
     collection.DECISIONS: collection.delete_found,
     collection.ENTITIES: collection.delete_found,
     collection.VISITS: collection.delete_found,
+    collection.REGRESSIONS: collection.delete_found,
+    collection.VERSIONS: collection.delete_versions,
 }
 _CHORES = {scan.chore: (scan, remedy) for scan, remedy in (_REPAIRS | _COLLECTIONS).items()}
 

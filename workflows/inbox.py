@@ -16,7 +16,7 @@ WAKE_SIGNALS = ("result", "wake")
 EVENT_ID_FIELD = "outbox_id"
 
 
-def _decode_object(signal: str, payloads: Sequence[RawValue]) -> dict[str, Any]:
+def decode_object(signal: str, payloads: Sequence[RawValue]) -> dict[str, Any]:
     """The JSON object in a payload from anyone. Anything else is logged and counts as empty."""
     if not payloads:
         return {}
@@ -29,7 +29,7 @@ def _decode_object(signal: str, payloads: Sequence[RawValue]) -> dict[str, Any]:
     return {}
 
 
-def _text_field(payload: dict[str, Any], name: str) -> str | None:
+def text_field(payload: dict[str, Any], name: str) -> str | None:
     value = payload.get(name)
     return one_line(str(value)) if isinstance(value, str | int | float) else None
 
@@ -57,15 +57,15 @@ class Inbox:
         self.has_news = True
         if name in WAKE_SIGNALS:
             return
-        payload = _decode_object(name, payloads)
+        payload = decode_object(name, payloads)
         if isinstance(payload.get(EVENT_ID_FIELD), int):
             return
         self._received_count += 1
         self._requests[name] = OutsideRequest(
             kind=name,
             key=f"{workflow.info().run_id}/{self._received_count}",
-            source=_text_field(payload, "source"),
-            at=_text_field(payload, "at"),
+            source=text_field(payload, "source"),
+            at=text_field(payload, "at"),
         )
 
     def discard(self, filed: Sequence[OutsideRequest]) -> None:

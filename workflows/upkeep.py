@@ -32,6 +32,8 @@ class Upkeep:
     @workflow.run
     async def run(self) -> UpkeepReport:
         chores = list(Chore)
+        if not workflow.patched("versions"):
+            chores = [one for one in chores if one not in (Chore.REGRESSIONS, Chore.VERSIONS)]
         for _ in range(MAX_ROUNDS):
             chores = [chore for chore in chores if await self._do(chore)]
         try:

@@ -220,6 +220,7 @@ class Answerer:
             entry.now,
             self._settings,
             read.verification,
+            read.serves_until,
         )
         if status is ServeStatus.HIT:
             entry.hit_until = entry.read_at + (read.page.expires_at - read.now).total_seconds()

@@ -103,8 +103,8 @@ class PageSender:
         stored = {"content-type": "text/html; charset=utf-8", **page.headers}
         if as_markdown:
             stored["content-type"] = "text/markdown; charset=utf-8"
-        etag = f'W/"{unix_ms(page.rendered_at)}-{page.device}{"-md" if as_markdown else ""}"'
-        last_modified = formatdate(page.rendered_at.timestamp(), usegmt=True)
+        etag = f'W/"{unix_ms(page.bytes_since)}-{page.device}{"-md" if as_markdown else ""}"'
+        last_modified = formatdate(page.last_modified.timestamp(), usegmt=True)
         headers = [
             *exchange.raw_headers(
                 replayed_headers(stored, self._serve) + declared_headers(page.meta_headers)

@@ -1,8 +1,9 @@
 """The content encodings of a stored body."""
 
 import gzip
+import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import brotli
 
@@ -14,8 +15,14 @@ MAX_DECODED_BYTES = 64 * 1024 * 1024
 _CHUNK_BYTES = 256 * 1024
 
 
-def decode(body: bytes, encoding: str) -> bytes:
-    return b"".join(_decoded_chunks(body, encoding))
+def decode(body: bytes, encoding: str, stop_after: float = math.inf) -> bytes:
+    """With `stop_after`, a longer body is cut somewhere past that many bytes."""
+    chunks, size = [], 0
+    for chunk in _decoded_chunks(body, encoding):
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > stop_after:
+            break
+    return b"".join(chunks)
 
 
 def encode(body: bytes, encoding: str) -> bytes:
@@ -25,11 +32,14 @@ def encode(body: bytes, encoding: str) -> bytes:
     return gzip.compress(body, 6) if encoding == "gzip" else body
 
 
-def decoded_size(body: bytes, encoding: str, limit: int | None = None) -> int:
-    """Prove that a body is whole and within the limit, holding one chunk of it at a time."""
+def decoded_size(
+    body: bytes, encoding: str, limit: int | None = None, read: Callable[[bytes], object] = len
+) -> int:
+    """Prove that a body is whole and within the limit. `read` gets it a chunk at a time."""
     size, limit = 0, limit or MAX_DECODED_BYTES
     for chunk in _decoded_chunks(body, encoding):
         size += len(chunk)
+        read(chunk)
         if size > limit:
             raise TooLargeError(f"a body decodes to over {limit} bytes")
     return size

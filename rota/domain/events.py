@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from rota.domain.fleet.wire import Outcome, Variant
 from rota.domain.records import UrlState
+from rota.domain.summaries import PageSummary
 from rota.domain.text import one_line
 
 
@@ -34,6 +35,8 @@ class StagedVariant(Variant):
 
     device_type: str = ""
     body_id: int | None = None
+    page_summary: PageSummary | None = None
+    """Taken when the result is applied."""
 
     @property
     def what_happened(self) -> str:
@@ -70,6 +73,10 @@ class AcceptedResult(BaseModel):
     @property
     def body_ids(self) -> list[int]:
         return [variant.body_id for variant in self.variants if variant.body_id is not None]
+
+    def stored_devices(self, state: UrlState) -> set[str]:
+        """Those whose page is this result's. Its body cannot tell, since bodies are shared."""
+        return {name for name, page in state.pages.items() if page.rendered_at == self.rendered_at}
 
     @property
     def summary(self) -> str:

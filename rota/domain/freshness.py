@@ -62,8 +62,12 @@ def serve_status(
     now: datetime,
     settings: Settings,
     verification: tuple[datetime | None, datetime | None] = (None, None),
+    serves_until: datetime | None = None,
 ) -> ServeStatus:
-    if is_wrong(page, last_change_at) or now >= page.expires_at + settings.serve.swr_ttl:
+    """`serves_until` is an incident's. It outlasts the page's expiry, but never a change."""
+    is_kept = serves_until is not None and now < serves_until
+    is_too_old = now >= page.expires_at + settings.serve.swr_ttl and not is_kept
+    if is_wrong(page, last_change_at) or is_too_old:
         return ServeStatus.STALE
     if is_old(page, invalidated_at, settings):
         passes = is_verified(page, invalidated_at, *verification, settings)
@@ -76,6 +80,7 @@ def cause_of(
     page: Page,
     last_change_at: datetime | None,
     invalidated_at: datetime | None,
+    serves_until: datetime | None = None,
 ) -> str:
     """Why a stored page has its status, in words."""
     if last_change_at and is_wrong(page, last_change_at):
@@ -85,5 +90,7 @@ def cause_of(
         return f"{cause}, but a probe has found it right" if status.is_served else cause
     if status is ServeStatus.HIT:
         return "it is within its cadence"
+    if status.is_served and serves_until:
+        return f"it expired at {format_instant(page.expires_at)}, and an incident keeps it served"
     grace = "is within" if status.is_served else "is past"
     return f"it expired at {format_instant(page.expires_at)}, and {grace} serve.swr_ttl"

@@ -77,6 +77,8 @@ class Chore(StrEnum):
     DECISIONS = "decisions"
     ENTITIES = "entities"
     VISITS = "visits"
+    REGRESSIONS = "regressions"
+    VERSIONS = "versions"
 
 
 @dataclass(frozen=True)
@@ -106,4 +108,20 @@ class OperationRef:
 class OperationProgress:
     is_running: bool
     summary: str
+    pause_ms: int = 0
+
+
+@dataclass(frozen=True)
+class IncidentRef:
+    id: int
+    accepted_by: str | None = None
+    """Who sent an `accept` signal that is still to be applied."""
+
+
+@dataclass(frozen=True)
+class IncidentProgress:
+    summary: str
+    details: str
+    is_active: bool = False
+    is_open: bool = False
     pause_ms: int = 0

@@ -9,6 +9,8 @@ from rota.domain.text import one_line
 
 BROKEN = "BROKEN"
 """The error code of a render that shows a fault of the site in place of the page."""
+REJECTED = "REJECTED"
+"""That of a render which a new problem has made worse than the stored page."""
 
 _SITE_FAULTS = (ProblemKind.SCRIPT, ProblemKind.EXCEPTION, ProblemKind.REQUEST)
 _REPORT_MODE_EXIT = "observed"

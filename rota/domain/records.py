@@ -88,6 +88,17 @@ class Target:
     def listed(self) -> bool:
         return self.sitemap_url is not None
 
+    def reactivated(self) -> Self:
+        return replace(
+            self,
+            state=TargetState.ACTIVE,
+            strikes=0,
+            strike_kind=None,
+            suppressed_reason=None,
+            suppressed_at=None,
+            suppressed_canonical=None,
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Job:
@@ -161,13 +172,29 @@ class Page:
     """The render began no earlier than this."""
     rendered_at: datetime
     expires_at: datetime
-    summary: PageSummary | None = None
-    problems: tuple[Problem, ...] = ()
     version_at: datetime | None = None
-    """The first render with this fingerprint. None, here and below, means `rendered_at`."""
+    """The first render with this fingerprint. A page that 0.1.0 stored has none of these."""
     modified_at: datetime | None = None
     """The first render with these bytes."""
     restored_at: datetime | None = None
+    summary: PageSummary | None = None
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def first_rendered_at(self) -> datetime:
+        return self.version_at or self.rendered_at
+
+    @property
+    def bytes_since(self) -> datetime:
+        return self.modified_at or self.rendered_at
+
+    @property
+    def last_modified(self) -> datetime:
+        return self.restored_at or self.bytes_since
+
+    @property
+    def text_digest(self) -> str | None:
+        return self.summary.text_digest if self.summary else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,13 @@
 """A part of the site that an incident, a rollback or a pause applies to."""
 
+import re
 from dataclasses import dataclass
 
 from rota.domain.routes import route_name
 from rota.domain.settings import Settings
 from rota.domain.urls import locate
+
+_PLAIN_PREFIX = re.compile(r"(?:prefix|exact):(/[A-Za-z0-9/_.-]*)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +23,12 @@ class Scope:
         if self.host and self.route:
             return f"route {self.route} of {self.host}"
         return self.url or self.host or (f"route {self.route}" if self.route else "every URL")
+
+    @property
+    def path_prefix(self) -> str:
+        """What all its paths start with, whatever the settings for escapes and slashes."""
+        found = _PLAIN_PREFIX.match(self.route or "")
+        return found[1].rstrip("/") or "/" if found else "/"
 
     def covers(self, url: str, settings: Settings) -> bool:
         return (

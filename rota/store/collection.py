@@ -9,6 +9,8 @@ from sqlalchemy import text
 from rota.domain.freshness import serve_status
 from rota.domain.messages import Chore
 from rota.domain.settings import Settings
+from rota.domain.versions import VERSIONS_KEPT_FOR
+from rota.store.bodies import delete_bodies
 from rota.store.database import Database
 from rota.store.locks import lock_urls
 from rota.store.scans import Scan, ages, ago, find_again, no_pending_event, none_in
@@ -28,7 +30,7 @@ def _out_of_rotation(url: str) -> str:
 PAGES = Scan(
     Chore.PAGES,
     "pages",
-    f"""{_out_of_rotation("pages.url")} AND (
+    f"""{_out_of_rotation("pages.url")} AND {none_in("regressions", "other.url = pages.url")} AND (
         expires_at <= {ago("swr_ttl")}
         OR granted_at < (SELECT last_change_at FROM changes WHERE changes.url = pages.url)
     )""",
@@ -42,12 +44,12 @@ PARKED_EVENTS = Scan(
     key_type="timestamptz",
     subject="id",
 )
-# A body commits with its outbox row, and passes to a page in one transaction. So one statement
-# always sees what holds it, and needs no lock.
+# The table's trigger checks again with the row locked, as a result may be taking the body.
 BODIES = Scan(
     Chore.BODIES,
     "bodies",
     f"""{none_in("pages", "other.body_id = bodies.id")}
+        AND {none_in("versions", "other.body_id = bodies.id")}
         AND id NOT IN (SELECT unnest(body_ids) FROM outbox WHERE body_ids <> '{{}}')""",
     key="id",
     key_type="bigint",
@@ -61,7 +63,8 @@ CHANGES = Scan(
     f"""last_change_at + {CHANGE_MARGIN}
             < least({ago("longest_lease")}, (SELECT min(granted_at) FROM jobs))
         AND {_out_of_rotation("changes.url")} AND {none_in("pages", "other.url = changes.url")}
-        AND {none_in("negatives", "other.url = changes.url")}""",
+        AND {none_in("negatives", "other.url = changes.url")}
+        AND {none_in("versions", "other.url = changes.url")}""",
 )
 DECISIONS = Scan(
     Chore.DECISIONS,
@@ -81,6 +84,21 @@ ENTITIES = Scan(
     subject="prefix",
 )
 VISITS = Scan(Chore.VISITS, "visits", none_in("targets", "other.url = visits.url"))
+REGRESSIONS = Scan(
+    Chore.REGRESSIONS,
+    "regressions",
+    f"""expires_at < statement_timestamp()
+        AND {none_in("incidents", "other.host = regressions.host AND other.ended_at IS NULL")}""",
+)
+# A URL without pages keeps its versions only while an incident could want them back.
+VERSIONS = Scan(
+    Chore.VERSIONS,
+    "versions",
+    f"""{none_in("regressions", "other.url = versions.url")} AND (
+        replaced_at < statement_timestamp() - interval '{VERSIONS_KEPT_FOR.days} days'
+        OR {none_in("pages", "other.url = versions.url")}
+    )""",
+)
 
 
 async def delete_found(
@@ -92,6 +110,17 @@ async def delete_found(
             await lock_urls(connection, subjects)
         deleted = await connection.execute(statement, {**ages(settings), "subjects": subjects})
     return deleted.rowcount
+
+
+async def delete_versions(
+    database: Database, scan: Scan, urls: Sequence[str], settings: Settings
+) -> int:
+    statement = text(f"DELETE FROM versions WHERE {scan.still_found} RETURNING body_id")
+    async with database.transaction() as connection:
+        await lock_urls(connection, urls)
+        ids = list(await connection.scalars(statement, {**ages(settings), "subjects": urls}))
+        await delete_bodies(connection, set(ids))
+    return len(ids)
 
 
 async def delete_pages(

@@ -19,6 +19,7 @@ class Lock(IntEnum):
     MIGRATION = 0x526F7400
     CLAIM = 0x526F7401
     URL = 0x526F7402
+    HOST = 0x526F7403
     INVALIDATION = 0x526F7410
     SITEMAPS = 0x526F7411
     PROBE_PASSES = 0x526F7412
@@ -38,6 +39,15 @@ async def try_lock(connection: AsyncConnection, lock: Lock) -> bool:
 
 async def lock_urls(connection: AsyncConnection, urls: Iterable[str]) -> None:
     """Works for a URL that has no rows yet. One order for all callers rules out a deadlock."""
-    keys = sorted({zlib.crc32(url.encode()) >> 1 for url in urls})
+    keys = sorted(set(map(_key_of, urls)))
     assert len(keys) <= MAX_URLS_LOCKED
     await connection.execute(_TAKE, {"kind": Lock.URL, "keys": keys})
+
+
+async def lock_host(connection: AsyncConnection, host: str) -> None:
+    """For its incident and its bad results. Take it after any URL's lock, never before."""
+    await connection.execute(_TAKE, {"kind": Lock.HOST, "keys": [_key_of(host)]})
+
+
+def _key_of(name: str) -> int:
+    return zlib.crc32(name.encode()) >> 1

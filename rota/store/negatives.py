@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, exists, or_, select, update
+from sqlalchemy import ColumnElement, delete, exists, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from rota.domain.scopes import Scope
 from rota.domain.serving.negative import Negative
 from rota.domain.settings import Settings
 from rota.store.database import CLOCK, Database
 from rota.store.invalidations import latest_invalidation
 from rota.store.quotas import take_quota
-from rota.store.rows import delete_a_few, from_row, starts_with, to_row, upsert_rows
+from rota.store.rows import delete_a_few, from_row, in_scope, to_row, upsert_rows
 from rota.store.sightings import incident_over
 from rota.store.tables.rotation import changes, targets
 from rota.store.tables.serving import negatives
@@ -73,8 +74,8 @@ async def delete_negative(database: Database, url: str, device: str) -> None:
 
 async def delete_negatives_since(connection: AsyncConnection, host: str, since: datetime) -> int:
     """Delete a host's entries that were fetched at `since` or later, and return how many."""
-    on_host = [starts_with(negatives.c.url, f"{scheme}://{host}/") for scheme in ("http", "https")]
-    deletion = delete(negatives).where(or_(*on_host), negatives.c.fetched_at >= since)
+    on_host = in_scope(negatives.c.url, Scope(host))
+    deletion = delete(negatives).where(on_host, negatives.c.fetched_at >= since)
     return (await connection.execute(deletion)).rowcount
 
 

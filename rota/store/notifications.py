@@ -30,6 +30,7 @@ class Channel(StrEnum):
     """A host's limit has cut a claim short."""
     PAUSES = "rota_pauses"
     OPERATIONS = "rota_operations"
+    INCIDENTS = "rota_incidents"
     REPROBES = "rota_reprobes"
     SETTINGS = "rota_settings"
     PAGES = "rota_pages"

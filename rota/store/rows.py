@@ -5,10 +5,12 @@ from dataclasses import fields
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sqlalchemy import Row, Table, any_, bindparam, delete, select, tuple_
+from sqlalchemy import Row, Table, any_, bindparam, delete, or_, select, true, tuple_
 from sqlalchemy.dialects.postgresql import ARRAY, Insert, insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlalchemy.sql.elements import ColumnElement
+
+from rota.domain.scopes import Scope
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -24,6 +26,16 @@ def is_any_of(column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]
 def starts_with(url: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
     """A range, which an index can serve. URLs are printable ASCII."""
     return (url >= prefix) & (url < prefix + "\x7f")
+
+
+def in_scope(
+    url: ColumnElement[str], scope: Scope, scheme: str | None = None
+) -> ColumnElement[bool]:
+    """Ranges that hold all of a scope's URLs. Only `Scope.covers` can tell a URL's route."""
+    if scope.url or not scope.host:
+        return url == scope.url if scope.url else true()
+    schemes = [scheme] if scheme else ["http", "https"]
+    return or_(*(starts_with(url, f"{one}://{scope.host}{scope.path_prefix}") for one in schemes))
 
 
 def to_row(record: "DataclassInstance") -> dict[str, Any]:

@@ -16,13 +16,16 @@ from rota.domain.errors import OutageError
 from rota.domain.metrics.catalogue import INVALIDATION_ERRORS
 from rota.domain.records import Page
 from rota.store.database import Database
+from rota.store.incidents import serves_until_sql
 
-_READ = """
+_READ = f"""
     SELECT status, headers, meta_headers, body_id, is_indexable, fingerprint,
-        granted_at, rendered_at, expires_at, content, encoding, decoded_size,
+        granted_at, rendered_at, expires_at, version_at, modified_at, restored_at,
+        content, encoding, decoded_size,
         (SELECT last_change_at FROM changes WHERE url = $1),
         (SELECT max(at) FROM invalidations WHERE scope = $3 OR scope = $4) AS invalidated_at,
-        clock_timestamp()
+        clock_timestamp(),
+        ({serves_until_sql("split_part($1, '/', 3)", "substr($4, 7)", "rendered_at")})
     FROM pages JOIN bodies ON bodies.id = body_id WHERE url = $1 AND device = $2
 """
 _READ_VERIFICATION = "SELECT verified_at, verified_record_at FROM probe_states WHERE url = $1"
@@ -37,6 +40,7 @@ class PageRead:
     last_change_at: datetime | None
     invalidated_at: datetime | None
     now: datetime
+    serves_until: datetime | None = None
     verification: tuple[datetime | None, datetime | None] = (None, None)
 
 
@@ -54,6 +58,7 @@ class PageReader:
             connection.terminate()
 
     async def read(self, url: str, device: str, scopes: list[str]) -> PageRead | None:
+        """`scopes` are `all` and `route:<name>`."""
         async with self._room:
             while self._idle and self._idle[-1].is_closed():
                 self._idle.pop()
@@ -74,8 +79,8 @@ class PageReader:
         if row is None:
             return None
         status, headers, meta_headers, *rest = row
-        page = Page(url, device, status, _decoded(headers), _decoded(meta_headers), *rest[:6])
-        read = PageRead(page, *rest[6:])
+        page = Page(url, device, status, _decoded(headers), _decoded(meta_headers), *rest[:9])
+        read = PageRead(page, *rest[9:])
         if verified:
             read.verification = (verified[0], verified[1])
         return read

@@ -18,6 +18,7 @@ from rota.store.notifications import Channel, notify
 from rota.store.rows import delete_rows, from_row, is_any_of, to_row, upsert_rows
 from rota.store.tables.base import Url
 from rota.store.tables.rotation import changes, jobs, pages, targets, visits
+from rota.store.versions import forget_history
 from rota.store.visits import RECORDED_SINCE, forget_visits
 
 
@@ -118,9 +119,14 @@ async def _load(
 async def save_states(
     connection: AsyncConnection,
     transitions: Sequence[tuple[UrlState, UrlState]],
-    staged_body_ids: Iterable[int] = (),
+    loose_body_ids: Iterable[int] = (),
+    *,
+    is_undoable: bool = False,
 ) -> None:
-    """Write the difference of each (before, after) pair, and drop the bodies left unused."""
+    """Write the difference of each (before, after) pair, and drop the bodies left unused.
+
+    A retirement is final unless it `is_undoable`, as one by a result is.
+    """
     await _save(connection, targets, transitions, lambda s: {s.url: s.target} if s.target else {})
     await _save(connection, jobs, transitions, lambda state: state.jobs)
     await _save(connection, pages, transitions, lambda state: state.pages)
@@ -136,7 +142,8 @@ async def save_states(
         await notify(connection, Channel.OFFERS)
     held = {page.body_id for before, _ in transitions for page in before.pages.values()}
     kept = {page.body_id for _, after in transitions for page in after.pages.values()}
-    await delete_bodies(connection, held.union(staged_body_ids) - kept)
+    held |= await forget_history(connection, [] if is_undoable else retired)
+    await delete_bodies(connection, held.union(loose_body_ids) - kept)
 
 
 def _has_new_offer(before: UrlState, after: UrlState) -> bool:

@@ -74,7 +74,7 @@ async def test_a_change_stops_the_page_as_it_is_acknowledged(rota, site, other_s
     await rota.start("worker")
     await rota.render_next("v2")
     assert (await rota.crawl(url)).text == "v2 on desktop"
-    assert (await rota.count("bodies"), await rota.count("jobs")) == (2, 1)
+    assert [await rota.count(name) for name in ("bodies", "versions", "jobs")] == [4, 2, 1]
 
 
 async def test_an_ask_renders_again_while_the_page_is_served(rota, site):

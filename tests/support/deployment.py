@@ -128,6 +128,10 @@ class Deployment(RotaClient):
     async def count(self, table):
         return (await self.sql(f"SELECT count(*) FROM {table}"))[0][0]
 
+    async def unused_bodies(self):
+        used = "SELECT body_id FROM pages UNION SELECT body_id FROM versions"
+        return await self.count(f"bodies WHERE id NOT IN ({used})")
+
     async def outbox_drained(self):
         async def is_empty():
             return await self.count("outbox") == 0

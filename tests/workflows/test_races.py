@@ -39,7 +39,7 @@ async def test_a_change_during_a_render_supersedes_it_and_an_ask_repeats_it(rota
         await rota.in_phase(url, "offered")
         assert (await rota.crawl(url)).cache == served
     assert (await rota.render_next("last"))["phase"] == "cadence"
-    assert await rota.count("bodies") == 2
+    assert (await rota.count("bodies"), await rota.unused_bodies()) == (4, 0)
 
 
 async def test_a_url_that_is_readmitted_while_its_workflow_closes_goes_on(rota, site):
@@ -92,7 +92,7 @@ async def test_two_urls_that_refile_to_each_other_do_not_deadlock(rota, site):
     await asyncio.gather(*map(rota.post_variants, jobs, moves))
     await rota.outbox_drained()
     assert await rota.count("targets") == 0
-    assert await rota.count("bodies") == await rota.count("pages")
+    assert await rota.unused_bodies() == 0
 
 
 async def test_a_refile_moves_the_destinations_timer(rota, site):

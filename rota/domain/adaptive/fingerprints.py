@@ -4,6 +4,9 @@ import hashlib
 
 from selectolax.lexbor import LexborHTMLParser
 
+# It keeps the fingerprint from being compared with a renderer's.
+PREFIX = "html:"
+
 _PARTS = {
     "meta[name=description i]": "content",
     "link[rel~=canonical i]": "href",
@@ -13,7 +16,6 @@ _UNSEEN = "head, script, style, noscript, iframe, [hidden]"
 
 
 def fingerprint_of(html: bytes) -> str:
-    """Its prefix keeps it from being compared with a renderer's."""
     page = LexborHTMLParser(html)
     parts = [node.text(strip=True) for node in page.css('title, script[type*="ld+json" i]')]
     parts += [node.attrs.get(name) or "" for css, name in _PARTS.items() for node in page.css(css)]
@@ -21,4 +23,4 @@ def fingerprint_of(html: bytes) -> str:
         if node.tag != "html":
             node.decompose()
     parts += page.text(separator=" ").split()
-    return "html:" + hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()
+    return PREFIX + hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()

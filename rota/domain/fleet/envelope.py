@@ -9,8 +9,9 @@ from typing import Any
 from rota.domain.devices import normalise_device
 from rota.domain.encodings import IDENTITY, decoded_size
 from rota.domain.errors import BadInputError, TooLargeError
-from rota.domain.fleet.wire import METADATA_SIZE_HEADER, GrantedJob, Outcome, Variant
+from rota.domain.fleet.wire import MAX_PROBLEMS, METADATA_SIZE_HEADER, GrantedJob, Outcome, Variant
 from rota.domain.keys import split_job_id
+from rota.domain.problems import new_among, unmet_problems
 from rota.domain.settings import Settings
 from rota.domain.text import storable
 from rota.domain.urls import BadUrlError, locate
@@ -26,6 +27,8 @@ class Body:
     content: bytes
     encoding: str
     decoded_size: int
+    digest: bytes = b""
+    """Of the decoded bytes, since gzip writes the time into its header."""
 
 
 @dataclass(frozen=True)
@@ -151,16 +154,24 @@ def _cut_bodies(variants: Sequence[Variant], remaining: bytes) -> tuple[Body | N
         start += variant.content_length
         sniffed = "gzip" if content.startswith(b"\x1f\x8b") else IDENTITY
         encoding = variant.headers.get("content-encoding", "").strip().lower() or sniffed
-        bodies.append(Body(content, encoding, decoded_size(content, encoding)) if content else None)
+        bodies.append(_checked_body(content, encoding) if content else None)
     return tuple(bodies)
+
+
+def _checked_body(content: bytes, encoding: str) -> Body:
+    digest = hashlib.sha256()
+    size = decoded_size(content, encoding, read=digest.update)
+    return Body(content, encoding, size, digest.digest())
 
 
 def _completed(variant: Variant, job_url: str, settings: Settings) -> Variant:
     """Fill in what an older worker leaves out."""
+    unmet = new_among(unmet_problems(variant.readiness), variant.problems)
     return variant.model_copy(
         update={
             "device_type": normalise_device(variant.device_type, settings.urls.devices),
             "outcome": variant.outcome or _inferred_outcome(variant, job_url, settings),
+            "problems": [*variant.problems, *unmet][:MAX_PROBLEMS],
         }
     )
 

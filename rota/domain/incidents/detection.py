@@ -1,11 +1,11 @@
 """When bad results are an incident. It is judged on the latest results of a host and its routes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from rota.domain.incidents.records import Cause, Incident
+from rota.domain.incidents.records import Cause, Incident, IncidentState
 from rota.domain.scopes import Scope
 
 BAD_PAGES = 10
@@ -31,6 +31,8 @@ class RecentResult:
     at: datetime
     expires_at: datetime
     cause: Cause | None = None
+    is_announced: bool = False
+    """The page got worse, but the site had reported a change of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,8 @@ class Window:
     since: datetime
     """It has held a bad result ever since."""
     sampled_at: datetime | None = None
+    sample_size: int = SAMPLE_SIZE
+    """Less, if the latest sample found fewer pages to ask for."""
 
     @property
     def bad(self) -> list[RecentResult]:
@@ -62,12 +66,69 @@ class Window:
         return replace(self, results=(*others, result)[-2 * BAD_PAGES :], since=since)
 
 
-@dataclass(frozen=True, slots=True)
-class Detection:
-    scope: Scope
-    began_at: datetime
-    threshold: int
-    causes: Counter[Cause]
+def observe(
+    windows: Mapping[str, Window],
+    host: str,
+    results: Sequence[RecentResult],
+    incident: Incident | None,
+    *,
+    has_routes: bool,
+) -> dict[str, Window]:
+    """The host's window and the route's. `incident` is one on another route of the host.
+
+    A window without a bad result is dropped, except that `has_spread` needs the good ones too.
+    """
+    observed = dict(windows)
+    for result in results:
+        for route in (WHOLE_HOST, result.route) if has_routes else (WHOLE_HOST,):
+            window = observed.get(route) or Window(host, route, (), result.at)
+            observed[route] = window.with_result(result)
+    return {
+        route: window
+        for route, window in observed.items()
+        if window.bad or (incident and route == WHOLE_HOST)
+    }
+
+
+def windows_to_sample(windows: Mapping[str, Window], now: datetime) -> list[Window]:
+    """On a daily cadence, the results that would settle the matter are hours away.
+
+    One sample serves them all, and is taken in the scope of the first: the narrowest.
+    """
+    return [
+        window
+        for _, window in sorted(windows.items(), reverse=True)
+        if sum(bool(result.cause) for result in window.results[-BAD_IN_A_ROW:]) == BAD_IN_A_ROW
+        and (window.sampled_at is None or now - window.sampled_at >= SAMPLE_INTERVAL)
+    ]
+
+
+def detect(
+    windows: Mapping[str, Window], active: Incident | None, good_pages: int, now: datetime
+) -> Incident | None:
+    """A new incident, with no id yet, or the host's active one widened to all its routes.
+
+    `good_pages` is how many the host had before these results.
+    """
+    for route, window in sorted(windows.items()):
+        threshold = BAD_PAGES if route else threshold_for(good_pages)
+        bad = _bad_run(window, threshold)
+        if active and (bad or (not route and _has_spread(active, window))):
+            began_at = min(active.began_at, (bad or window.bad)[0].at)
+            return replace(active, route=None, began_at=began_at)
+        if bad:
+            routes = {result.route for result in bad}
+            return Incident(
+                id=0,
+                host=window.host,
+                route=routes.pop() if len(routes) == 1 and len(windows) > 1 else None,
+                state=IncidentState.OPENING,
+                began_at=min(bad[0].at, max(window.since, now - LOOK_BACK)),
+                detected_at=now,
+                threshold=threshold,
+                causes=Counter(result.cause for result in bad if result.cause),
+            )
+    return None
 
 
 def threshold_for(good_pages: int) -> int:
@@ -75,41 +136,23 @@ def threshold_for(good_pages: int) -> int:
     return min(BAD_PAGES, max(FEWEST_BAD_PAGES, good_pages // 2 + 1))
 
 
-def detect(
-    of_host: Window, of_route: Window | None, good_pages: int, now: datetime
-) -> Detection | None:
-    """`good_pages` is how many the host had before these results. A site may have no routes."""
-    for window, threshold in ((of_host, threshold_for(good_pages)), (of_route, BAD_PAGES)):
-        if window and (bad := _bad_run(window.results, threshold)):
-            causes = Counter(result.cause for result in bad if result.cause)
-            routes = {result.route for result in bad}
-            route = routes.pop() if of_route and len(routes) == 1 else None
-            began_at = min(bad[0].at, max(window.since, now - LOOK_BACK))
-            return Detection(Scope(window.host, route), began_at, threshold, causes)
-    return None
-
-
-def has_spread(incident: Incident, outside: Window) -> bool:
-    """Whether a route's incident is the whole host's, given the results of its other routes.
-
-    The busiest route shows a fault first. A route of one page could never open its own incident.
-    """
-    alike = [result for result in outside.bad if result.cause in incident.causes]
-    return bool(alike) and 2 * len(alike) >= len(outside.results)
-
-
-def wants_sample(window: Window, now: datetime) -> bool:
-    """On a daily cadence, the results that would settle the matter are hours away."""
-    latest = window.results[-BAD_IN_A_ROW:]
-    is_too_soon = window.sampled_at is not None and now - window.sampled_at < SAMPLE_INTERVAL
-    return sum(bool(result.cause) for result in latest) == BAD_IN_A_ROW and not is_too_soon
-
-
-def is_fine_without(window: Window | None, page: int) -> bool:
-    others = [result for result in window.results if result.page != page] if window else []
+def is_fine_without(window: Window | None, route: str, page: int) -> bool:
+    results = window.results if window else ()
+    others = [result for result in results if result.route == route and result.page != page]
     return 2 * sum(bool(result.cause) for result in others) < max(1, len(others))
 
 
-def _bad_run(results: Sequence[RecentResult], threshold: int) -> list[RecentResult]:
-    bad = [result for result in results[-2 * threshold :] if result.cause]
-    return bad if len(bad) >= threshold else []
+def _bad_run(window: Window, threshold: int) -> list[RecentResult]:
+    latest = window.results[-2 * threshold :]
+    bad = [result for result in latest if result.cause]
+    # A shop that deletes a range reports all of it at once, which fills the window whatever the
+    # rest of the site does. Those pages are withheld anyway, so there is time to hear the sample.
+    others = [bool(result.cause) for result in latest if not result.is_announced]
+    is_confirmed = sum(others) >= max(min(FEWEST_BAD_PAGES, window.sample_size), len(others) / 2)
+    return bad if len(bad) >= threshold and is_confirmed else []
+
+
+def _has_spread(incident: Incident, outside: Window) -> bool:
+    """The busiest route shows a fault first, and a route of one page could never open its own."""
+    alike = [one for one in outside.bad if one.cause in incident.causes and not one.is_announced]
+    return bool(alike) and 2 * len(alike) >= len(outside.results)

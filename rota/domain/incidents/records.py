@@ -141,8 +141,6 @@ class Incident:
     """Why it ended, in words."""
     serves_until: datetime | None = None
     """After it closed, its pages outlive their expiry until then, while the fleet catches up."""
-    cursor: str | None = ""
-    """How far its ending has got among the URLs. None once nothing is left to do."""
 
     @property
     def scope(self) -> Scope:
@@ -155,6 +153,11 @@ class Incident:
     @property
     def pages(self) -> int:
         return sum(self.causes.values())
+
+    @property
+    def digests(self) -> list[str]:
+        """Of the texts that its pages turned into."""
+        return [example.text_digest for example in self.examples if example.text_digest]
 
 
 def hold_name(incident_id: int) -> str:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from rota.domain.events import AcceptedResult, Decision
 from rota.domain.fleet.envelope import PostedResult
 from rota.domain.fleet.wire import Outcome, Readiness, Variant
+from rota.domain.incidents.records import Cause
 from rota.domain.metrics import catalogue
 from rota.domain.metrics.meter import Meter
 from rota.domain.records import GONE, TargetState, UrlState
@@ -30,6 +31,7 @@ DETAILS = {
         *("unrouted", "non_indexable", "unkeyable"),
     ),
     "superseded": ("newer_lease", "changed_during_render"),
+    "ignored": tuple(cause.value for cause in Cause),
 }
 _AGES = {"1h": 1, "6h": 6, "1d": 24, "3d": 72, "14d": 336}
 

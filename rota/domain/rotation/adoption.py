@@ -10,7 +10,6 @@ import ada_url
 from rota.domain.events import AcceptedResult, Decision, Event
 from rota.domain.records import Target, UrlState
 from rota.domain.rotation.admission import admit_as_ask
-from rota.domain.rotation.success import reactivate
 from rota.domain.settings import Settings
 from rota.domain.settings.rotation import RotationSettings
 from rota.domain.urls import BadUrlError, Location, locate
@@ -72,7 +71,7 @@ def receive_adoption(state: UrlState, event: Event, settings: Settings, now: dat
     if not is_adoptable(state.target):
         return Decision(state, f"{event.summary}: already in rotation")
     summary = f"{event.summary}: adopted"
-    target = reactivate(state.target or Target(state.url))
+    target = (state.target or Target(state.url)).reactivated()
     return Decision(admit_as_ask(state, target, summary, settings, now), summary)
 
 

@@ -107,7 +107,7 @@ def _store(attempt: Attempt) -> Decision:
     if failures:
         return _as(*worst_failure(failures), fail(attempt, failures))
     detail = "discarded" if result.body_ids else "no_content"
-    if any(page.body_id in result.body_ids for page in state.pages.values()):
+    if result.stored_devices(state):
         detail = "stored"
     return _as("rendered", detail, succeed(attempt, pace, result.summary + note))
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from rota.domain.events import Decision, StagedVariant
+from rota.domain.problems import REJECTED
 from rota.domain.records import Phase, StrikeKind
 from rota.domain.rotation.attempt import Attempt
 from rota.domain.rotation.strikes import add_strike
@@ -18,6 +19,8 @@ _MAX_GROWTH_STEPS = 90
 _MAX_DOUBLINGS = 30
 FIRST_ATTEMPT_WAIT = timedelta(seconds=1)
 MAX_ATTEMPT_WAIT = timedelta(minutes=5)
+# A render that is only worse than the stored page fails this often, and the next is believed.
+MAX_REJECTIONS = 3
 
 
 def fail(attempt: Attempt, failures: Sequence[StagedVariant]) -> Decision:
@@ -41,7 +44,11 @@ def fail(attempt: Attempt, failures: Sequence[StagedVariant]) -> Decision:
         summary += " (EXECUTION_ATTEMPTS_EXHAUSTED)"
     target = add_strike(target, StrikeKind.FAILURE)
     attempt = attempt.with_state(attempt.state.with_target(target))
-    if target.strikes <= rotation.fast_retries:
+    # A backoff would let the good page expire before the new one is believed.
+    is_rejected = bool(cause.error and cause.error.code == REJECTED)
+    if target.strikes <= rotation.fast_retries or (
+        is_rejected and target.rejections <= MAX_REJECTIONS
+    ):
         summary += f": fast lane, strike {target.strikes}"
         return attempt.wait(job, Phase.FAST_LANE, job.granted_at + rotation.lease_time, summary)
     if attempt.is_one_off:

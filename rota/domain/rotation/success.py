@@ -11,6 +11,7 @@ from rota.domain.rotation.attempt import Attempt
 from rota.domain.rotation.cadence import Pace
 from rota.domain.rotation.readiness import compare_counts
 from rota.domain.text import one_line
+from rota.domain.versions import following
 
 
 def store_pages(
@@ -24,7 +25,7 @@ def store_pages(
         assert variant.body_id is not None
         if device in pages and pages[device].granted_at > result.began_at:
             continue  # Only a later render replaces a page.
-        pages[device] = Page(
+        page = Page(
             url=state.url,
             device=device,
             status=variant.status_code or 200,
@@ -36,7 +37,10 @@ def store_pages(
             granted_at=result.began_at,
             rendered_at=result.rendered_at,
             expires_at=result.rendered_at + cadence,
+            summary=variant.page_summary,
+            problems=tuple(variant.problems),
         )
+        pages[device] = following(pages.get(device), page)
         if target and variant.readiness and variant.readiness.learned:
             expectation, short = compare_counts(
                 target.expectations.get(device),
@@ -55,19 +59,7 @@ def clear_record(attempt: Attempt, target: Target) -> Target:
         is_indexable(variant, target.url, attempt.settings) for variant in attempt.result.variants
     ):
         return target
-    return reactivate(target)
-
-
-def reactivate(target: Target) -> Target:
-    return replace(
-        target,
-        state=TargetState.ACTIVE,
-        strikes=0,
-        strike_kind=None,
-        suppressed_reason=None,
-        suppressed_at=None,
-        suppressed_canonical=None,
-    )
+    return target.reactivated()
 
 
 def succeed(attempt: Attempt, pace: Pace, summary: str, due_by: datetime | None = None) -> Decision:

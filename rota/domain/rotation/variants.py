@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from rota.domain.events import AcceptedResult, StagedVariant
 from rota.domain.fleet.wire import Outcome, RenderError
 from rota.domain.keys import is_keyable
-from rota.domain.problems import BROKEN
+from rota.domain.problems import BROKEN, REJECTED
 from rota.domain.routes import RouteClass
 from rota.domain.settings import Settings
 from rota.domain.urls import BadUrlError, Location, locate
 
 PERMANENT_STATUSES = (301, 308)
-REJECTED = "REJECTED"
-"""The error code of a render that is worse than the stored page, and has a new problem."""
 FAILURE_DETAILS = {
     BROKEN: "broken",
     REJECTED: "rejected",

@@ -30,7 +30,6 @@ incidents = Table(
     instant("ended_at"),
     Column("ending", Text),
     instant("serves_until"),
-    Column("cursor", Text),
     Index("incidents_by_host", "host", "ended_at"),
     Index("incidents_active", "host", unique=True, postgresql_where=text("ended_at IS NULL")),
 )
@@ -64,4 +63,5 @@ result_windows = Table(
     Column("results", Document(tuple[RecentResult, ...]), nullable=False),
     instant("since", nullable=False),
     instant("sampled_at"),
+    Column("sample_size", Integer, nullable=False),
 )

@@ -126,7 +126,6 @@ def _add_incidents() -> None:
         sa.Column("ended_at", INSTANT),
         sa.Column("ending", sa.Text),
         sa.Column("serves_until", INSTANT),
-        sa.Column("cursor", sa.Text),
         sa.Index("incidents_by_host", "host", "ended_at"),
         sa.Index(
             "incidents_active", "host", unique=True, postgresql_where=sa.text("ended_at IS NULL")
@@ -167,4 +166,5 @@ def _add_incidents() -> None:
         sa.Column("results", JSONB, nullable=False),
         sa.Column("since", INSTANT, nullable=False),
         sa.Column("sampled_at", INSTANT),
+        sa.Column("sample_size", sa.Integer, nullable=False),
     )

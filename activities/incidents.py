@@ -1,0 +1,223 @@
+"""The steps of an incident. Its facts are in PostgreSQL, so any worker can take the next one."""
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+import structlog
+from sqlalchemy.ext.asyncio import AsyncConnection
+from temporalio import activity
+
+from activities.failures import outage_as_failure
+from activities.operations import keep_beating
+from rota.domain.errors import ConflictError, NotFoundError
+from rota.domain.events import EventKind
+from rota.domain.incidents.records import Incident, IncidentState, Regression
+from rota.domain.incidents.regressions import lookalike_regression, undo
+from rota.domain.incidents.reports import details_of, headline, status_line
+from rota.domain.incidents.trials import Progress, advance, as_trial, next_check, trials_to_offer
+from rota.domain.messages import IncidentProgress, IncidentRef
+from rota.domain.records import UrlState
+from rota.domain.settings import Settings
+from rota.domain.sitemaps.progress import Walk
+from rota.domain.times import to_ms
+from rota.domain.versions import overtaken
+from rota.process.lifecycle import in_background
+from rota.store import incidents
+from rota.store.bodies import delete_bodies
+from rota.store.database import Database, read_clock
+from rota.store.live_settings import LiveSettings
+from rota.store.locks import MAX_URLS_LOCKED, lock_urls
+from rota.store.negatives import delete_negatives_since
+from rota.store.notifications import Channel, notify
+from rota.store.probe.states import forget_page_records
+from rota.store.regressions import read_regressions, save_regressions, urls_showing, urls_to_undo
+from rota.store.requests import save_and_wake
+from rota.store.sitemaps.records import read_sitemap
+from rota.store.sitemaps.roots import walk_all
+from rota.store.states import load_locked_states, lock_states
+from rota.store.versions import delete_versions, read_versions
+
+_CLEARANCE = "No incident after all: the pages have left their sitemaps or the rotation."
+
+log = structlog.get_logger()
+
+
+class IncidentActivities:
+    def __init__(self, database: Database, live: LiveSettings) -> None:
+        self._database = database
+        self._live = live
+
+    @activity.defn
+    async def check_incident(self, ref: IncidentRef) -> IncidentProgress:
+        """Undo what is left to undo, then open, try or end the incident."""
+        database, settings = self._database, self._live.current
+        with outage_as_failure():
+            async with in_background(keep_beating()):
+                while await _undo_some(database, ref.id, settings):
+                    pass
+                await _read_sitemaps(database, ref.id)
+                if progress := await _advance(database, ref.id, settings):
+                    await _offer_trials(database, ref.id, progress, settings)
+                return await _report(database, ref.id, settings)
+
+    @activity.defn
+    async def accept_incident(self, ref: IncidentRef) -> None:
+        with outage_as_failure(), suppress(NotFoundError, ConflictError):  # It has ended already.
+            async with self._database.transaction() as connection:
+                await incidents.accept_incident(connection, ref.id, ref.accepted_by or "a signal")
+
+
+async def _undo_some(database: Database, incident_id: int, settings: Settings) -> bool:
+    """False once nothing is left."""
+    async with database.transaction() as connection:
+        incident = await incidents.read_incident(connection, incident_id)
+        if not (incident and incident.is_active):
+            return False
+        urls = await urls_to_undo(connection, incident, MAX_URLS_LOCKED)
+        if not urls and incident.digests:
+            urls = await urls_showing(connection, incident, MAX_URLS_LOCKED)
+        if not urls:
+            return False
+        # In the order of every settle: the URLs, their rows, and then the host.
+        await lock_urls(connection, urls)
+        states, now = await load_locked_states(connection, urls)
+        incident = await incidents.lock_incident(connection, incident_id)
+        return bool(
+            incident
+            and incident.is_active
+            and await _undo(connection, incident, states, settings, now)
+        )
+
+
+async def _undo(
+    connection: AsyncConnection,
+    incident: Incident,
+    states: list[UrlState],
+    settings: Settings,
+    now: datetime,
+) -> bool:
+    urls, reason = [state.url for state in states], f"undone by incident {incident.id}"
+    known, versions = (
+        await read_regressions(connection, urls),
+        await read_versions(connection, urls),
+    )
+    taken, undone = [], []
+    for state in states:
+        regression = known.get(state.url)
+        if regression is None or regression.at < incident.began_at:
+            regression = lookalike_regression(state, versions[state.url], incident, settings)
+        if regression and not regression.incident_id and incident.route in (None, regression.route):
+            regression = await _still_listed(connection, state, regression)
+            taken.append(replace(regression, incident_id=incident.id))
+            after = undo(state, regression, versions[state.url], reason, settings, now)
+            if (after.target, after.pages) != (state.target, state.pages):
+                undone.append((state, after))
+    await save_regressions(connection, taken)
+    later = [one for _, after in undone for one in overtaken(versions[after.url], after.pages)]
+    unused = await delete_versions(connection, later)
+    await forget_page_records(
+        connection, [one.url for one, after in undone if one.pages != after.pages]
+    )
+    await save_and_wake(connection, undone, EventKind.REFRESH, reason, now)
+    await delete_bodies(connection, unused)
+    if taken:
+        await delete_negatives_since(connection, incident.host, incident.began_at)
+        incident = replace(incident, restored=incident.restored + len(undone))
+        await incidents.save_incident(
+            connection, await incidents.with_evidence(connection, incident)
+        )
+    return bool(taken)
+
+
+async def _still_listed(
+    connection: AsyncConnection, state: UrlState, regression: Regression
+) -> Regression:
+    """A retired URL's sitemap may have been removed since."""
+    target = regression.target
+    if state.target or not (target and target.sitemap_url):
+        return regression
+    if await read_sitemap(connection, target.sitemap_url):
+        return regression
+    return replace(regression, target=replace(target, sitemap_url=None))
+
+
+async def _read_sitemaps(database: Database, incident_id: int) -> None:
+    """Pages go before Rota's daily walk sees them leave the sitemap, so it is asked now."""
+    async with database.autocommit() as connection:
+        incident = await incidents.read_incident(connection, incident_id)
+        if not incident or incident.undone_at or all(one.is_failure for one in incident.causes):
+            return
+        roots = await incidents.sitemap_roots(connection, incident)
+    for root in roots:
+        await walk_all(database, Walk(), f"incident {incident_id}", only=root)
+
+
+async def _advance(database: Database, incident_id: int, settings: Settings) -> Progress | None:
+    """None if the incident has ended."""
+    async with database.transaction() as connection:
+        before = await incidents.lock_incident(connection, incident_id)
+        if not (before and before.is_active):
+            return None
+        progress, now = (
+            await incidents.read_progress(connection, before),
+            await read_clock(connection),
+        )
+        incident = advance(
+            replace(before, undone_at=before.undone_at or now), progress, settings, now
+        )
+        if incident is None:
+            await incidents.dismiss_incident(connection, before)
+        elif incident != before:
+            await incidents.save_incident(connection, incident)
+    if incident and incident.state is not before.state:
+        is_open = incident.state is IncidentState.OPEN
+        event, what = f"incident_{'opened' if is_open else incident.state}", headline(incident)
+        (log.error if is_open else log.warning)(event, incident=incident_id, what=what)
+    return progress if incident and incident.is_active else None
+
+
+async def _offer_trials(
+    database: Database, incident_id: int, progress: Progress, settings: Settings
+) -> None:
+    async with database.transaction() as connection:
+        incident, now = (
+            await incidents.read_incident(connection, incident_id),
+            await read_clock(connection),
+        )
+        if not (
+            incident and (count := trials_to_offer(incident, progress, settings.incidents, now))
+        ):
+            return
+        chosen = await incidents.choose_trials(connection, incident, count)
+        if chosen:
+            states, now = await lock_states(connection, sorted(set(chosen.values())))
+            reason, tried = f"a trial of incident {incident_id}", {one.url: one for one in states}
+            for job_id, url in chosen.items():
+                tried[url] = as_trial(tried[url], job_id, reason, now)
+            transitions = [(state, tried[state.url]) for state in states]
+            await save_and_wake(connection, transitions, EventKind.REFRESH, reason, now)
+            await notify(connection, Channel.OFFERS)
+        if (
+            incident := await incidents.lock_incident(connection, incident_id)
+        ) and incident.is_active:
+            await incidents.save_incident(connection, replace(incident, tried_at=now))
+
+
+async def _report(database: Database, incident_id: int, settings: Settings) -> IncidentProgress:
+    async with database.snapshot() as connection:
+        if (incident := await incidents.read_incident(connection, incident_id)) is None:
+            return IncidentProgress(_CLEARANCE, _CLEARANCE)
+        progress, now = (
+            await incidents.read_progress(connection, incident),
+            await read_clock(connection),
+        )
+        held = await incidents.count_held(connection, incident)
+    pause = next_check(incident, settings.incidents, now) if incident.is_active else timedelta(0)
+    return IncidentProgress(
+        is_active=incident.is_active,
+        is_open=incident.state is IncidentState.OPEN,
+        summary=status_line(incident, progress),
+        details=details_of(incident, progress, held, settings),
+        pause_ms=max(1, to_ms(pause)),
+    )

@@ -1,0 +1,367 @@
+"""What a bad result may do to its URL, what is remembered of it, and how that is undone.
+
+A result is first assessed, then observed by the rules in `detection`, and only then decided,
+because it may be the one that opens an incident.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from rota.domain.events import Decision, Event, EventKind, StagedVariant
+from rota.domain.freshness import is_wrong
+from rota.domain.incidents.comparing import failing_shell, how_bad, rejecting, says_nothing
+from rota.domain.incidents.detection import WHOLE_HOST, RecentResult, Window, is_fine_without
+from rota.domain.incidents.records import (
+    Cause,
+    Example,
+    Incident,
+    IncidentState,
+    Preview,
+    Regression,
+)
+from rota.domain.records import Page, Phase, Target, TargetState, UrlState
+from rota.domain.rotation.admission import ensure_job, stable_hash
+from rota.domain.rotation.apply import apply_event
+from rota.domain.rotation.retries import MAX_REJECTIONS
+from rota.domain.rotation.waits import start_wait
+from rota.domain.scopes import host_of, route_of
+from rota.domain.settings import Settings
+from rota.domain.versions import restore, version_before
+
+# A bad result can be undone for one cadence, since by then every other page has had its turn.
+SHORTEST_UNDO = timedelta(hours=1)
+LONGEST_UNDO = timedelta(days=7)
+# With this many others, each of which had a different text before, a text is suspect.
+MIN_LOOKALIKES = 2
+PROBLEMS_IN_EXAMPLE = 5
+
+_CONTENT_CAUSES = {Cause.LOST_CONTENT, Cause.SAME_CONTENT}
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What is known of a URL's and its host's troubles. On a healthy site it is empty."""
+
+    regression: Regression | None = None
+    versions: Sequence[Page] = ()
+    """Needed only with a regression."""
+    incidents: Sequence[Incident] = ()
+    """The host's active one, and those that were accepted."""
+    windows: Mapping[str, Window] = field(default_factory=dict)
+    """The host's and the route's."""
+    lookalikes: Sequence[str] = ()
+    """Other URLs that lately changed to this result's text."""
+
+    @property
+    def active_incident(self) -> Incident | None:
+        return next((incident for incident in self.incidents if incident.is_active), None)
+
+    def incident_over(self, url: str, settings: Settings) -> Incident | None:
+        incident = self.active_incident
+        return incident if incident and incident.scope.covers(url, settings) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Assessment:
+    event: Event
+    """With broken renders turned into failures."""
+    is_rejected: bool
+    example: Example | None
+    """None unless the result is bad."""
+    bad_devices: frozenset[str]
+    is_good: bool
+    """A renderer's own fault is neither good nor bad."""
+    regression: Regression | None
+    """The URL's earlier one, if it still holds."""
+    counts: bool
+    recent: tuple[RecentResult, ...]
+    """What it adds to the latest results, its own last."""
+
+
+def undo_period(state: UrlState) -> timedelta:
+    return min(LONGEST_UNDO, max(SHORTEST_UNDO, state.job.cadence if state.job else SHORTEST_UNDO))
+
+
+def text_change(state: UrlState, event: Event) -> tuple[str, str, str] | None:
+    """The first device whose text is new, with the digests before and now."""
+    for variant in event.result.variants if event.result else ():
+        page, after = state.pages.get(variant.device_type), variant.page_summary
+        if page and page.text_digest and after and after.text_digest != page.text_digest:
+            return page.device, page.text_digest, after.text_digest
+    return None
+
+
+def assess(
+    state: UrlState, event: Event, context: Context, settings: Settings, now: datetime
+) -> Assessment:
+    assert event.result is not None
+    url, route = state.url, route_of(state.url, settings)
+    regression = _holding(context, settings, now)
+    good_pages = _good_pages(state, regression, context.versions)
+    variants = [failing_shell(variant) for variant in event.result.variants]
+    digests = _bad_digests(variants, regression, context)
+    examples = [
+        _example(url, variant, before, *finding)
+        for variant in variants
+        for before in [good_pages.get(variant.device_type)]
+        if (finding := how_bad(variant, url, before, settings, digests))
+    ]
+    example = examples[0] if examples else None
+    is_accepted = bool(example and _is_accepted(state, example.cause, context, settings))
+    judged = variants
+    if not (is_accepted or _has_had_its_tries(state, context.windows, route, now)):
+        judged = [rejecting(one, url, state.pages.get(one.device_type), settings) for one in judged]
+    is_good = not examples and bool(variants) and not any(map(says_nothing, variants))
+    counts = regression.counts if regression else _was_good(state) and not is_accepted
+    counts = counts and not (state.target and _has_left_its_sitemap(state.target))
+    recent = []
+    # Only a URL's first bad result is news, or one page's retries would fill the window.
+    if (counts and (is_good or (example and not regression))) or is_accepted:
+        cause = example.cause if example and not is_accepted else None
+        is_announced = bool(cause and not cause.is_failure and state.job and state.job.changed_at)
+        expires_at = now + undo_period(state)
+        # The first URLs to show a text passed for good, since it was not yet suspect.
+        alike = context.lookalikes if cause is Cause.SAME_CONTENT else ()
+        recent = [
+            RecentResult(stable_hash(one), route, now, expires_at, cause, is_announced)
+            for one in (*(one for one in alike if route_of(one, settings) == route), url)
+        ]
+    return Assessment(
+        event=replace(event, result=event.result.model_copy(update={"variants": tuple(judged)})),
+        is_rejected=judged != variants,
+        example=None if is_accepted else example,
+        bad_devices=frozenset(one.device for one in examples),
+        is_good=is_good or is_accepted,
+        regression=regression,
+        counts=counts,
+        recent=tuple(recent),
+    )
+
+
+def decide(
+    state: UrlState,
+    assessment: Assessment,
+    incident: Incident | None,
+    settings: Settings,
+    now: datetime,
+) -> tuple[Decision, Regression | None]:
+    """Also returns what to remember. `incident` is the active one that covers the URL."""
+    if incident and not assessment.is_good:
+        decision = _ignore(state, assessment, now)
+    else:
+        decision = apply_event(_counting(state, assessment), assessment.event, settings, now)
+    if not settings.incidents.enabled:
+        return decision, None
+    return decision, _remembered(state, decision.state, assessment, settings, now)
+
+
+def undo(
+    state: UrlState,
+    regression: Regression,
+    versions: Sequence[Page],
+    reason: str,
+    settings: Settings,
+    now: datetime,
+) -> UrlState:
+    """The last good pages and the target are back, and the job is due. A bad page is dropped."""
+    pages = {}
+    for device, page in _good_pages(state, regression, versions).items():
+        current = state.pages.get(device)
+        if page is current:
+            pages[device] = page
+        elif not is_wrong(page, state.last_change_at):
+            pages[device] = restore(page, current, now)
+    target = _restored_target(state.target, regression.target)
+    state = ensure_job(replace(state, pages=pages, target=target), settings, now)
+    if (job := state.job) is None:
+        return state
+    job = replace(job, listed=bool(target and target.listed), own_due_at=None)
+    # The bad result had cleared the mark, but has not answered it.
+    changed_at = state.last_change_at
+    answered = [page for page in pages.values() if not is_wrong(page, changed_at)]
+    if changed_at and len(answered) < len(regression.good_versions):
+        job = replace(job, changed_at=job.changed_at or changed_at)
+    if job.wake_at:
+        job = start_wait(replace(job, due_at=min(job.due_at, now)), Phase.CADENCE, now, reason)
+    return state.with_job(job)
+
+
+def lookalike_regression(
+    state: UrlState, versions: Sequence[Page], incident: Incident, settings: Settings
+) -> Regression | None:
+    """For a page that took on a bad text before that text was known to be bad."""
+    page = next((one for one in state.pages.values() if one.text_digest in incident.digests), None)
+    if page is None or state.target is None:
+        return None
+    at = page.first_rendered_at
+    earlier = [version_before(at, device, state, versions) for device in state.pages]
+    good = {one.device: one for one in earlier if one}
+    before = good.get(page.device)
+    # The page that the others now resemble, such as the home page, had that text all along.
+    earliest = incident.began_at - undo_period(state) * bool(before)
+    if at < earliest or (before and before.text_digest == page.text_digest):
+        return None
+    variant = StagedVariant(device_type=page.device, page_summary=page.summary)
+    example = _example(state.url, variant, before, Cause.SAME_CONTENT, "shows the same text")
+    good_versions = {device: one.rendered_at for device, one in good.items()}
+    route = route_of(state.url, settings)
+    return Regression(
+        state.url, incident.host, route, at, at, example, bool(before), state.target, good_versions
+    )
+
+
+def _holding(context: Context, settings: Settings, now: datetime) -> Regression | None:
+    if (regression := context.regression) is None:
+        return None
+    incident = context.incident_over(regression.url, settings)
+    if regression.incident_id:
+        return regression if incident and incident.id == regression.incident_id else None
+    awaits_undo = incident is not None and regression.at >= incident.began_at
+    return regression if awaits_undo or now < regression.expires_at else None
+
+
+def _good_pages(
+    state: UrlState, regression: Regression | None, versions: Sequence[Page]
+) -> Mapping[str, Page]:
+    if regression is None:
+        return state.pages
+    return {
+        page.device: page
+        for page in (*versions, *state.pages.values())
+        if regression.good_versions.get(page.device) == page.rendered_at
+    }
+
+
+def _bad_digests(
+    variants: Sequence[StagedVariant], regression: Regression | None, context: Context
+) -> set[str]:
+    digests = set(context.active_incident.digests if context.active_incident else ())
+    if regression and regression.example.cause is Cause.SAME_CONTENT:
+        digests.add(str(regression.example.text_digest))
+    if len(context.lookalikes) >= MIN_LOOKALIKES:
+        digests |= {one.page_summary.text_digest for one in variants if one.page_summary}
+    return digests
+
+
+def _example(
+    url: str, variant: StagedVariant, before: Page | None, cause: Cause, detail: str
+) -> Example:
+    after = variant.page_summary
+    return Example(
+        url=url,
+        device=variant.device_type,
+        cause=cause,
+        detail=detail,
+        before=Preview.of(before.summary if before else None),
+        after=Preview.of(after),
+        status=variant.status_code,
+        problems=tuple(variant.problems[:PROBLEMS_IN_EXAMPLE]),
+        text_digest=after.text_digest if after and cause in _CONTENT_CAUSES else None,
+    )
+
+
+def _is_accepted(state: UrlState, cause: Cause, context: Context, settings: Settings) -> bool:
+    """An acceptance covers each page's next change, and only in the ways that were accepted."""
+    causes = _CONTENT_CAUSES if cause in _CONTENT_CAUSES else {cause}
+    return any(
+        incident.state is IncidentState.ACCEPTED
+        and causes & incident.causes.keys()
+        and incident.ended_at
+        and any(page.rendered_at < incident.ended_at for page in state.pages.values())
+        and incident.scope.covers(state.url, settings)
+        for incident in context.incidents
+    )
+
+
+def _has_had_its_tries(
+    state: UrlState, windows: Mapping[str, Window], route: str, now: datetime
+) -> bool:
+    """One changed page must not fail for ever, while the rest of its route is fine."""
+    if state.target is None or state.target.rejections < MAX_REJECTIONS:
+        return False
+    window = windows.get(route) or windows.get(WHOLE_HOST)
+    return is_fine_without(window and window.as_of(now), route, stable_hash(state.url))
+
+
+def _was_good(state: UrlState) -> bool:
+    target = state.target
+    return bool(
+        target and state.pages and target.state is TargetState.ACTIVE and not target.strikes
+    )
+
+
+def _has_left_its_sitemap(target: Target) -> bool:
+    return target.unlisted_at is not None and not target.listed
+
+
+def _counting(state: UrlState, assessment: Assessment) -> UrlState:
+    target, example = state.target, assessment.example
+    if target and assessment.is_rejected:
+        return state.with_target(replace(target, rejections=target.rejections + 1))
+    is_news = assessment.is_good or (example and example.cause is not Cause.FAILED)
+    if target and target.rejections and is_news:
+        return state.with_target(replace(target, rejections=0))
+    return state
+
+
+def _ignore(state: UrlState, assessment: Assessment, now: datetime) -> Decision:
+    """The job is due again with its requests, and the incident keeps it from the fleet."""
+    event, example = assessment.event, assessment.example
+    assert event.result is not None
+    what = f"{example.device} {example.detail}" if example else event.result.summary
+    summary = f"ignored during an incident: {what}"
+    if event.kind is EventKind.RESULT:
+        job = state.jobs[event.result.job_id]
+        job = replace(job, misses=0, due_at=min(job.due_at, now))
+        state = state.with_job(start_wait(job, Phase.CADENCE, now, summary))
+    outcome = ("ignored", example.cause if example else Cause.FAILED)
+    return Decision(state, summary, is_superseded=True, outcome=outcome)
+
+
+def _remembered(
+    before: UrlState, after: UrlState, assessment: Assessment, settings: Settings, now: datetime
+) -> Regression | None:
+    regression, example, result = assessment.regression, assessment.example, assessment.event.result
+    assert result is not None
+    if regression is None:
+        if example is None or before.target is None:
+            return None
+        regression = Regression(
+            url=before.url,
+            host=host_of(before.url),
+            route=route_of(before.url, settings),
+            at=now,
+            expires_at=now + undo_period(before),
+            example=example,
+            counts=assessment.counts,
+            target=before.target,
+            good_versions={device: page.rendered_at for device, page in before.pages.items()},
+        )
+    stored = result.stored_devices(after) - assessment.bad_devices
+    good_versions = {**regression.good_versions, **dict.fromkeys(stored, result.rendered_at)}
+    regression = replace(regression, good_versions=good_versions)
+    is_mended = assessment.is_good and result.job_id == before.url and after.target is not None
+    if regression.incident_id and (example or is_mended):
+        return replace(regression, tried_at=now, is_good_again=is_mended)
+    if is_mended:
+        return None
+    return replace(regression, at=now) if example else regression
+
+
+def _restored_target(current: Target | None, before: Target | None) -> Target | None:
+    """What a sitemap or an operator has said since then stays."""
+    if current is None or before is None:
+        return current or before
+    return replace(
+        current,
+        state=before.state,
+        strikes=before.strikes,
+        strike_kind=before.strike_kind,
+        rejections=before.rejections,
+        rung=before.rung,
+        suppressed_reason=before.suppressed_reason,
+        suppressed_at=before.suppressed_at,
+        suppressed_canonical=before.suppressed_canonical,
+        expectations=before.expectations,
+    )

@@ -1,0 +1,128 @@
+"""An incident's course: when it opens, tries the site again and ends.
+
+Its trials are renders of the pages that went bad, each in turn. So a healthy part of the site
+cannot close it, and a page or two that really are gone cannot keep it open.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from rota.domain.incidents.records import Incident, IncidentState
+from rota.domain.records import Phase, UrlState
+from rota.domain.rotation.waits import start_wait
+from rota.domain.settings import Settings
+from rota.domain.settings.rotation import IncidentSettings
+from rota.domain.times import format_duration
+
+TRIALS_AT_ONCE = 3
+TRIALS_JUDGED = 10
+# By then no api process can still have an undone page in its memory.
+EVICTION_TIME = timedelta(seconds=1)
+SITEMAP_WAIT = timedelta(seconds=20)
+OPENING_CHECK = timedelta(milliseconds=500)
+WARNING_TIME = timedelta(days=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    url: str
+    at: datetime
+    is_good: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """What has become of the pages that went bad."""
+
+    pages: int
+    """Not counting those that have since left their sitemap or the rotation."""
+    trials: Sequence[Trial]
+    """The latest result of each, newest first, up to `TRIALS_JUDGED`."""
+    unclaimed: int = 0
+    """Trials that no renderer has taken yet."""
+    running: int = 0
+    is_reading_sitemaps: bool = False
+
+
+def advance(
+    incident: Incident, progress: Progress, settings: Settings, now: datetime
+) -> Incident | None:
+    """Call it with the damage undone. None if it was no incident after all, but a clearance."""
+    if incident.state is IncidentState.OPENING:
+        waited = now - (incident.undone_at or now)
+        if waited < (SITEMAP_WAIT if progress.is_reading_sitemaps else EVICTION_TIME):
+            return incident
+        if progress.pages < incident.threshold or not settings.incidents.enabled:
+            return None
+        return replace(incident, state=IncidentState.OPEN, opened_at=now, tried_at=now)
+    if not settings.incidents.enabled:
+        return _closed(incident, "incidents were turned off", settings, now)
+    if not progress.pages:
+        return _closed(
+            incident, "its pages have left their sitemaps or the rotation", settings, now
+        )
+    if has_recovered(progress):
+        return _closed(incident, "the site renders well again", settings, now)
+    if now >= accepts_at(incident, settings.incidents):
+        age = format_duration(settings.incidents.max_age)
+        return accepted(incident, f"it was open for {age}, which is incidents.max_age", now)
+    return incident
+
+
+def has_recovered(progress: Progress) -> bool:
+    """The latest trial is good, and so are four in five of those before it."""
+    judged = min(TRIALS_JUDGED, progress.pages)
+    trials = progress.trials[:judged]
+    bad = sum(not trial.is_good for trial in trials)
+    return len(trials) == judged and trials[0].is_good and bad <= max(judged > 2, judged // 5)
+
+
+def trials_to_offer(
+    incident: Incident, progress: Progress, settings: IncidentSettings, now: datetime
+) -> int:
+    """A good round is followed by the next at once, so a mended site is not kept waiting."""
+    if incident.state is not IncidentState.OPEN or incident.tried_at is None:
+        return 0
+    latest = [trial.is_good for trial in progress.trials if trial.at > incident.tried_at]
+    went_well = 2 * sum(latest) > len(latest) and not (progress.unclaimed or progress.running)
+    is_due = went_well or now >= incident.tried_at + settings.check_interval
+    return max(0, TRIALS_AT_ONCE - progress.unclaimed) if is_due else 0
+
+
+def next_check(incident: Incident, settings: IncidentSettings, now: datetime) -> timedelta:
+    if incident.tried_at is None:
+        return OPENING_CHECK
+    wait = incident.tried_at + settings.check_interval - now
+    wait = wait if wait > timedelta(0) else settings.check_interval
+    return min(wait, accepts_at(incident, settings) - now)
+
+
+def as_trial(state: UrlState, job_id: str, reason: str, now: datetime) -> UrlState:
+    """Let one job past the incident. One that a renderer has already is as good as a trial."""
+    job = state.jobs.get(job_id)
+    if job is None or job.phase(now) in (Phase.LEASED, Phase.SETTLING):
+        return state
+    if job.wake_at:
+        job = start_wait(replace(job, due_at=min(job.due_at, now)), Phase.CADENCE, now, reason)
+    return state.with_job(replace(job, is_trial=True, held_by=None, reason=reason))
+
+
+def accepted(incident: Incident, ending: str, now: datetime) -> Incident:
+    return replace(incident, state=IncidentState.ACCEPTED, ended_at=now, ending=ending)
+
+
+def accepts_at(incident: Incident, settings: IncidentSettings) -> datetime:
+    return (incident.opened_at or incident.detected_at) + settings.max_age
+
+
+def warns_at(incident: Incident, settings: IncidentSettings) -> datetime:
+    return accepts_at(incident, settings) - min(WARNING_TIME, settings.max_age / 2)
+
+
+def _closed(incident: Incident, ending: str, settings: Settings, now: datetime) -> Incident:
+    """A fleet that just keeps up is now as far behind as the incident was long."""
+    serves_until = now + (now - incident.began_at) + settings.serve.swr_ttl
+    return replace(
+        incident, state=IncidentState.CLOSED, ended_at=now, ending=ending, serves_until=serves_until
+    )

@@ -1,0 +1,138 @@
+"""A page's earlier versions: when a render starts one, which are kept, and how one comes back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from rota.domain.freshness import is_old, is_wrong
+from rota.domain.records import Page, Phase, UrlState
+from rota.domain.rotation.waits import start_wait
+from rota.domain.settings import Settings
+
+VERSIONS_KEPT = 3
+VERSIONS_KEPT_FOR = timedelta(days=30)
+
+# A crawler that gets a 304 would not hear that these have changed.
+_MEANINGFUL_HEADERS = ("x-robots-tag", "link")
+_HTTP_DATE_STEP = timedelta(seconds=1)
+
+
+class RollbackOutcome(StrEnum):
+    RESTORED = "restored"
+    UNCHANGED = "unchanged"
+    """The page has been the same since before that time."""
+    NO_VERSION = "no_version"
+    WITHHELD = "withheld"
+    """The version is known to be wrong, by a change mark or an invalidation."""
+
+
+def following(before: Page | None, page: Page) -> Page:
+    """The new page, dated by what it has in common with the one that it replaces."""
+    page = replace(page, version_at=page.rendered_at, modified_at=page.rendered_at)
+    if before is None or _version_key(before) != _version_key(page):
+        return page
+    page = replace(page, version_at=before.first_rendered_at)
+    if _validator_key(before) != _validator_key(page):
+        return page
+    return replace(page, modified_at=before.bytes_since, restored_at=before.restored_at)
+
+
+def displaced(
+    before: Mapping[str, Page], after: Mapping[str, Page], pinned: Mapping[str, datetime]
+) -> list[Page]:
+    """The pages that become versions. `pinned` names those that an incident may want back."""
+    return [
+        page
+        for device, page in before.items()
+        if (new := after.get(device)) is None
+        or new.first_rendered_at != page.first_rendered_at
+        or (pinned.get(device) == page.rendered_at != new.rendered_at)
+    ]
+
+
+def surplus(versions: Sequence[Page], pinned: Mapping[str, datetime]) -> list[Page]:
+    """Each device's oldest, beyond those that are kept."""
+    ranked = sorted(
+        versions, key=lambda one: (pinned.get(one.device) == one.rendered_at, one.rendered_at)
+    )
+    return [
+        version
+        for device in sorted({version.device for version in versions})
+        for version in [one for one in ranked if one.device == device][:-VERSIONS_KEPT]
+    ]
+
+
+def overtaken(versions: Sequence[Page], pages: Mapping[str, Page]) -> list[Page]:
+    """After a restore: the version that is the page again, and those that came after it."""
+    return [
+        version
+        for version in versions
+        if version.device in pages and version.rendered_at >= pages[version.device].rendered_at
+    ]
+
+
+def restore(version: Page, current: Page | None, now: datetime) -> Page:
+    """`Last-Modified` moves on, or a crawler that has the bad page would be told to keep it."""
+    return replace(
+        version, restored_at=max(now, current.last_modified + _HTTP_DATE_STEP) if current else now
+    )
+
+
+def version_before(
+    instant: datetime, device: str, state: UrlState, versions: Sequence[Page]
+) -> Page | None:
+    known = [one for one in (*versions, *state.pages.values()) if one.device == device]
+    earlier = [one for one in known if one.first_rendered_at < instant]
+    return max(earlier, key=lambda one: one.rendered_at, default=None)
+
+
+def roll_back(
+    state: UrlState,
+    versions: Sequence[Page],
+    instant: datetime,
+    invalidated_at: datetime | None,
+    settings: Settings,
+    now: datetime,
+) -> tuple[UrlState, RollbackOutcome]:
+    """Put back each device's page as it was before `instant`. A retired URL stays retired."""
+    pages, outcomes = dict(state.pages), set()
+    for device in {page.device for page in (*versions, *pages.values())} if state.target else ():
+        current, version = pages.get(device), version_before(instant, device, state, versions)
+        if version is None:
+            outcomes.add(RollbackOutcome.NO_VERSION)
+        elif version is current:
+            outcomes.add(RollbackOutcome.UNCHANGED)
+        elif is_wrong(version, state.last_change_at) or is_old(version, invalidated_at, settings):
+            outcomes.add(RollbackOutcome.WITHHELD)
+        else:
+            # It must last through a pause, but like an incident it must have an end.
+            lasts_until = now + settings.incidents.max_age
+            expires_at = max(lasts_until, current.expires_at) if current else lasts_until
+            pages[device] = replace(restore(version, current, now), expires_at=expires_at)
+            outcomes.add(RollbackOutcome.RESTORED)
+    for outcome in (RollbackOutcome.WITHHELD, RollbackOutcome.UNCHANGED):
+        if outcome in outcomes and RollbackOutcome.RESTORED not in outcomes:
+            return state, outcome
+    if RollbackOutcome.RESTORED not in outcomes:
+        return state, RollbackOutcome.NO_VERSION
+    return _unsuppressed(replace(state, pages=pages), now), RollbackOutcome.RESTORED
+
+
+def _unsuppressed(state: UrlState, now: datetime) -> UrlState:
+    if state.target and state.target.suppressed_at:
+        state = state.with_target(state.target.reactivated())
+    if state.job and state.job.wait is Phase.RECHECK:
+        due_at = min(state.job.due_at, now + state.job.cadence)
+        job = start_wait(replace(state.job, due_at=due_at), Phase.CADENCE, due_at, "rolled back")
+        state = state.with_job(job)
+    return state
+
+
+def _version_key(page: Page) -> tuple[object, ...]:
+    """A fingerprint leaves out the robots directives, and some renders have none."""
+    return page.fingerprint, page.summary, page.status, page.is_indexable
+
+
+def _validator_key(page: Page) -> tuple[object, ...]:
+    return page.body_id, page.meta_headers, *map(page.headers.get, _MEANINGFUL_HEADERS)

@@ -1,0 +1,155 @@
+"""Incidents on real Temporal and PostgreSQL, with a scripted fleet."""
+
+import pytest
+
+from tests.support.client import failed, rendered
+from tests.support.pages import BAD_DEPLOYS, good, product_html, prose
+from tests.support.sitemaps import Maps
+from tests.support.waiting import until
+
+ROUTES = [{"match": "prefix", "path": "/p/"}, {"match": "prefix", "path": "/blog/"}]
+
+
+def repriced(url):
+    return good(url, 11)
+
+
+async def assert_unharmed(shop, urls=None):
+    for url in urls or shop.urls:
+        assert await shop.serves(url, "10 EUR"), url
+    harmed = "targets WHERE state <> 'active' OR strikes > 0"
+    assert await shop.rota.count(harmed) == 0
+
+
+@pytest.mark.parametrize("kind", ["404", "503", "silent apology", "listed noindex", "301"])
+async def test_an_incident_undoes_holds_and_closes_by_itself(start_shop, kind):
+    shop = await start_shop(6)
+    shop.deploy, shop.is_stock = BAD_DEPLOYS[kind], True
+    await shop.ask(*shop.urls[:3])  # The sample finds the rest.
+
+    incident = await shop.incident()
+    await assert_unharmed(shop)
+    assert (incident["route"], incident["threshold"]) == (None, 4)
+    await until(lambda: shop.rota.count("regressions WHERE tried_at IS NOT NULL"))
+    await assert_unharmed(shop)
+
+    shop.deploy = repriced
+    await shop.incident("closed")
+    await shop.all_serve("11 EUR")
+    workflow = (await shop.rota.temporal()).get_workflow_handle(f"incident:{incident['id']}")
+    assert await workflow.result() == "closed: the site renders well again"
+    assert await shop.rota.count("regressions WHERE incident_id IS NOT NULL") == 0
+
+
+async def test_it_holds_renders_serves_past_expiry_and_never_a_changed_page(start_shop):
+    shop = await start_shop(24, incidents={"check_interval": "1h"})
+    rota, (first, *_, changed, asked) = shop.rota, shop.urls
+    await shop.render(first, BAD_DEPLOYS["404"])
+    await rota.admin("changed", {"url": first})  # It is retired by now, and its version is wrong.
+    await shop.ask(*shop.urls[1:3])
+    incident = await shop.incident()
+    await rota.admin("changed", {"url": changed})
+    await shop.ask(asked)
+    await until(lambda: rota.sql("SELECT FROM jobs WHERE id = $1 AND held_by IS NOT NULL", asked))
+    await rota.sql("UPDATE pages SET expires_at = now() - interval '30 days'")
+
+    assert (await rota.crawl_when(asked, lambda answer: answer.cache != "hit")).cache == "swr"
+    assert [(await rota.crawl(url)).cache for url in (first, changed)] == ["miss", "stale"]
+    assert (await rota.explain(first))["job"]["changed_at"]
+    await assert_unharmed(shop, shop.urls[1:-2])
+    assert len(shop.renders) <= 24 + 13
+
+    workflow = (await rota.temporal()).get_workflow_handle(f"incident:{incident['id']}")
+    await workflow.signal("accept", {"source": "a release script"})
+    assert await workflow.result() == "accepted: a release script accepted it"
+    await shop.quiet()
+    await shop.ask(*[row["url"] for row in await rota.sql("SELECT url FROM targets")])
+    await shop.quiet()
+    assert (await rota.count("targets"), await rota.count("incidents")) == (0, 1)
+
+
+async def test_a_routes_incident_leaves_other_routes_alone_until_they_break(start_shop, site):
+    shop = await start_shop(12, paths=["/blog/a", "/blog/b", "/about"], routes=ROUTES)
+    posts, about = shop.urls[12:14], shop.urls[14]
+    shop.deploy = lambda url: failed(404) if "/p/" in url else repriced(url)
+    await shop.ask(*shop.urls[:3])
+    assert (await shop.incident())["route"] == "prefix:/p/"
+    await shop.ask(posts[0])
+    await shop.all_serve("11 EUR", posts[:1])
+
+    found = await shop.render(about, BAD_DEPLOYS["404"])
+    assert found["history"][0]["summary"] == "ignored during an incident: desktop answers 404"
+    assert (await shop.incident())["route"] is None
+    assert await shop.serves(about, "10 EUR")
+
+
+async def test_urls_that_all_turn_into_one_page_are_an_incident(start_shop):
+    """The pages share most of their words, so no one of them looks worse."""
+
+    def page(name):
+        return rendered(product_html(name, text=prose("the same for all")))
+
+    shop = await start_shop(8, deploy=lambda url: page(f"Product {url[-1]}"))
+    shop.deploy = lambda url: page("Product 99")
+    await shop.ask(*shop.urls)
+
+    assert "same_content" in (await shop.incident())["causes"]
+    for url in shop.urls:
+        assert await shop.serves(url, f"Product {url[-1]}<"), url
+    await until(lambda: shop.rota.count("regressions WHERE tried_at IS NOT NULL"))
+    assert not await shop.rota.count("regressions WHERE is_good_again")
+
+
+async def test_pages_that_left_the_sitemap_before_it_was_read_again_are_a_clearance(
+    start_shop, site
+):
+    shop = await start_shop(0, sitemap={"new_window": "1ms"})
+    maps, names = Maps(site, shop.rota), [f"s{number}" for number in range(8)]
+    maps.lists(A=names)
+    await maps.walk()
+    shop.urls = [maps.page(name) for name in names]
+    await shop.ask(*shop.urls)
+    await shop.all_serve("10 EUR")
+
+    maps.list("A", names[6:])
+    shop.deploy = lambda url: good(url) if url in shop.urls[6:] else failed(404)
+    await shop.ask(*shop.urls[:6])
+
+    async def are_retired():
+        return await shop.rota.count("targets") == 2
+
+    await until(are_retired)
+    assert await shop.rota.sql("SELECT FROM operations WHERE author = 'incident 1'")
+    assert await shop.rota.count("incidents") == 0
+
+
+async def test_a_range_that_the_shop_reported_as_changed_and_deleted_is_no_incident(start_shop):
+    shop = await start_shop(20)
+    deleted = shop.urls[:12]
+    shop.deploy = lambda url: failed(404) if url in deleted else good(url)
+    await shop.rota.admin("changed", {"urls": deleted})
+    await shop.quiet()
+    assert (await shop.rota.count("targets"), await shop.rota.count("incidents")) == (8, 0)
+
+
+async def test_it_is_accepted_at_its_max_age_and_restarted_if_temporal_loses_it(start_shop):
+    shop = await start_shop(4)
+    rota, shop.deploy = shop.rota, BAD_DEPLOYS["silent apology"]
+    await shop.ask(*shop.urls)
+    incident = await shop.incident()
+    await (await rota.temporal()).get_workflow_handle(f"incident:{incident['id']}").terminate()
+    await rota.sql("UPDATE incidents SET opened_at = now() - interval '48 hours'")
+    await rota.stop("worker")
+    await rota.start("worker")
+
+    assert "incidents.max_age" in (await shop.incident("accepted"))["ending"]
+    await shop.all_serve("Sorry")
+    assert await rota.count("incidents") == 1
+
+
+async def test_with_incidents_off_a_bad_result_applies(start_shop):
+    shop = await start_shop(4, incidents={"enabled": False})
+    shop.deploy = BAD_DEPLOYS["404"]
+    await shop.ask(*shop.urls)
+    await shop.quiet()
+    assert [await shop.rota.count(name) for name in ("targets", "incidents")] == [0, 0]
