@@ -126,9 +126,9 @@ class _Reader:
     """Takes the parser's events. No tree is built, so the cost is linear whatever the nesting."""
 
     def __init__(self) -> None:
-        self._open: list[tuple[_In, tuple[list[str], ...]]] = [(_In.NOTHING, ())]
-        """For each open element: where it is, and the texts that its content belongs to."""
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
+        self._open: list[tuple[_In, tuple[list[str], ...]]] = [(_In.NOTHING, (self._texts["own"],))]
+        """For each open element: where it is, and the texts that its content belongs to."""
         self._json_ld: list[list[str]] = []
         self._found: defaultdict[str, list[str]] = defaultdict(list)
         self._hreflang: list[tuple[str, str]] = []
@@ -144,7 +144,7 @@ class _Reader:
             self._has_media = True
             self._has_media_in_main |= _In.MAIN in around
         place = _place_of(tag, attributes, around)
-        if place is not around or tag in ("body", "h1"):
+        if place is not around or tag == "h1":
             texts = self._texts_for(tag, attributes, place, texts)
         if tag in ("meta", "link"):
             self._note_tag(tag, attributes)
@@ -209,7 +209,8 @@ class _Reader:
         if _In.UNSEEN in place:
             return ()
         self._has_main |= _In.MAIN in place
-        names = ["layout"] if _In.LAYOUT in place else ["own", "main"][: 1 + (_In.MAIN in place)]
+        own = ["own", "main"] if _In.MAIN in place else ["own"]
+        names = ["layout"] if _In.LAYOUT in place else own
         # A logo's h1 has no text, and must not hide the real one.
         is_heading = tag == "h1" and not any(map(str.strip, texts["h1"][-50:]))
         if is_heading or any(pieces is texts["h1"] for pieces in outer):
