@@ -109,7 +109,7 @@ class Problems:
 
     def own_first(self, problems: Iterable[Problem]) -> list[Problem]:
         """The page's own origin is a likelier cause than a third party that may always fail."""
-        return sorted(problems, key=lambda problem: self._is_foreign(problem.url))
+        return sorted(problems, key=lambda problem: self.is_foreign(problem.url))
 
     def so_far(self, unmet: Iterable[Problem] = ()) -> list[Problem]:
         failures = {kind: set(keys) for kind, keys in self._failures.items()}
@@ -254,9 +254,9 @@ class Problems:
             keys.remove(self._sorted(keys)[-1])
 
     def _sorted(self, keys: Iterable[_Key]) -> list[_Key]:
-        return sorted(keys, key=lambda key: (self._is_foreign(key[1]), key[1], key[0]))
+        return sorted(keys, key=lambda key: (self.is_foreign(key[1]), key[1], key[0]))
 
-    def _is_foreign(self, url: str | None) -> bool:
+    def is_foreign(self, url: str | None) -> bool:
         return not (url or "").startswith(self._own_prefix)
 
 

@@ -137,8 +137,7 @@ class Visit:
             picture = await self._tab.call("Page.captureScreenshot")
             self._request.screenshot.write_bytes(b64decode(picture["data"]))
         variant, html = await capture(evaluate, landing, self._page, self._settings)
-        # A page that redirects has no reason to show anything.
-        if variant.outcome != Outcome.REDIRECTED and (broken := await self._shell_error(html)):
+        if self._should_show_content(variant) and (broken := await self._shell_error(html)):
             raise broken
         if failed := self._traffic.failed_subresources:
             log.info("subresources_failed", url=self._request.url, count=failed)
@@ -170,6 +169,12 @@ class Visit:
         summary = await asyncio.to_thread(summarise, html.encode(errors="replace"))
         error = shell_error(faults, summary)
         return PageError(BROKEN, error.message) if error else None
+
+    def _should_show_content(self, variant: Variant) -> bool:
+        """A redirect need not. Nor a page that says it is gone, if only a tracker failed."""
+        if variant.reason == "http-error":
+            return not all(self._problems.is_foreign(fault.url) for fault in self._faults())
+        return variant.outcome != Outcome.REDIRECTED
 
     def _faults(self) -> list[Problem]:
         return self._problems.own_first(site_faults(self._problems.so_far()))

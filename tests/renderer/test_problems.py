@@ -222,7 +222,9 @@ async def test_a_fault_alone_or_an_empty_page_alone_is_no_failure(render):
         document.querySelector("main").append("Kettle"); prerenderReady = true }, 1800)</script>"""
     moved = """<meta name=prerender-status-code content=301>
         <meta name=prerender-header content="Location: /new">"""
+    gone = "<meta name=prerender-status-code content=404><script src=CDN/404></script>"
     for page, outcome, count in [
+        (gone + SHELL, "non-indexable", 1),
         (CONTENT + faults, "rendered", 2),
         (SHELL + faults + slow, "rendered", 2),
         (moved + SHELL + faults, "redirected", 2),
