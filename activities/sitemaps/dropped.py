@@ -81,7 +81,12 @@ async def _is_refused(
         stored = without_refusals(stored)  # Those were for another shrink.
     is_draining = stored.is_dropped and not stored.refusals
     if not is_draining and dropped_child_trips(
-        lost, stored.entry_count, lost_by_all, child.entries_before, walker.settings.sitemap
+        lost,
+        stored.entry_count,
+        lost_by_all,
+        child.entries_before,
+        walker.settings.sitemap,
+        walker.in_incident,
     ):
         index = await read_sitemap(connection, child.parent_url or "")
         version = index.version if index else None
@@ -100,7 +105,7 @@ async def _is_refused_as_index(
     if stored is None or stored.kind is not Kind.INDEX or stored.root_url != walker.root_url:
         return False
     before = lost + await entries_below(connection, document.url)
-    if not is_sudden_loss(lost, before, walker.settings.sitemap):
+    if not is_sudden_loss(lost, before, walker.settings.sitemap, walker.in_incident):
         return False
     judged = walker.judge_shrink(stored, stored.version, await read_clock(connection))
     # An acceptance is not saved, so the same refusals earn it again while the URLs drain.

@@ -131,7 +131,7 @@ async def _read_list(
     read = _as_read(walker, without_refusals(stored), download, tally, now)
     lost = stored.entry_count - read.entry_count
     if stored.kind is not Kind.INDEX and is_sudden_loss(
-        lost, stored.entry_count, walker.settings.sitemap
+        lost, stored.entry_count, walker.settings.sitemap, walker.in_incident
     ):
         judged = walker.judge_shrink(stored, read.version, now)
         if judged.refusals:

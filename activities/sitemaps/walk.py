@@ -15,8 +15,10 @@ from activities.sitemaps.reading import read_one
 from activities.sitemaps.searching import route_some_candidates, search_one_list
 from activities.sitemaps.walker import Walker
 from activities.steps import StepContext
+from rota.domain.scopes import host_of
 from rota.domain.sitemaps.progress import Stage, Walk
 from rota.domain.sitemaps.records import ErrandKind
+from rota.store.incidents import active_incidents
 from rota.store.sitemaps.hold_backs import lift_old_hold_backs
 from rota.store.sitemaps.records import delete_drained, forget_validators_under
 from rota.store.sitemaps.scratch import clear_scratch, next_document, queue_documents
@@ -28,7 +30,12 @@ log = structlog.get_logger()
 
 
 async def step_walk(context: StepContext, walk: Walk) -> None:
-    walker = Walker(context.database, context.origin, context.settings, context.operation, walk)
+    async with context.database.autocommit() as connection:
+        hosts = [incident.host for incident in await active_incidents(connection)]
+    in_incident = host_of(context.operation.key) in hosts
+    walker = Walker(
+        context.database, context.origin, context.settings, context.operation, walk, in_incident
+    )
     await _STAGES[walk.stage](walker)
 
 

@@ -32,6 +32,8 @@ class Walker:
     settings: Settings
     operation: Operation
     walk: Walk
+    in_incident: bool
+    """Whether the root's host has one."""
 
     @property
     def id(self) -> int:

@@ -51,6 +51,6 @@ async def remove_target(url: str, services: UsesServices, author: Author) -> Non
     # The spelling as given too, which may be the key that other settings gave the URL.
     spellings = [locate_or_refuse(url, services.settings).url, storable(url)]
     await commit_retirements(
-        services.database, filter(is_keyable, spellings), f"retired by {author}"
+        services.database, list(filter(is_keyable, spellings)), f"retired by {author}"
     )
     services.page_cache.evict(spellings)

@@ -10,10 +10,12 @@ from rota.domain.records import UrlState
 from rota.domain.rotation.admission import retire
 from rota.domain.rotation.requests import file_ask, file_change, file_refresh
 from rota.domain.settings import Settings
+from rota.store.bodies import delete_bodies
 from rota.store.database import Database
-from rota.store.locks import MAX_URLS_LOCKED
+from rota.store.locks import MAX_URLS_LOCKED, lock_urls
 from rota.store.outbox import add_events
 from rota.store.states import lock_states, save_states
+from rota.store.versions import forget_history
 
 
 async def commit_changes(
@@ -56,8 +58,12 @@ async def commit_refreshes(database: Database, urls: Iterable[str], summary: str
     )
 
 
-async def commit_retirements(database: Database, urls: Iterable[str], summary: str) -> None:
+async def commit_retirements(database: Database, urls: Sequence[str], summary: str) -> None:
     await _commit(database, urls, EventKind.RETIREMENT, summary, lambda state, _: retire(state))
+    # A bad result may have retired one already, and an incident would bring that one back.
+    async with database.transaction() as connection:
+        await lock_urls(connection, urls)
+        await delete_bodies(connection, await forget_history(connection, urls))
 
 
 async def _commit(

@@ -68,6 +68,17 @@ async def test_it_holds_renders_serves_past_expiry_and_never_a_changed_page(star
     assert (await rota.count("targets"), await rota.count("incidents")) == (0, 1)
 
 
+async def test_a_url_that_an_operator_removed_is_not_brought_back(start_shop):
+    shop = await start_shop(6)
+    removed, *others = shop.urls
+    await shop.render(removed, BAD_DEPLOYS["404"])
+    await shop.rota.admin(f"targets?url={removed}", method="DELETE")
+    await shop.ask(*others)
+    await shop.incident()
+    await assert_unharmed(shop, others)
+    assert (await shop.rota.explain(removed))["target"] is None
+
+
 async def test_a_routes_incident_leaves_other_routes_alone_until_they_break(start_shop, site):
     shop = await start_shop(12, paths=["/blog/a", "/blog/b", "/about"], routes=ROUTES)
     posts, about = shop.urls[12:14], shop.urls[14]
@@ -100,9 +111,7 @@ async def test_urls_that_all_turn_into_one_page_are_an_incident(start_shop):
     assert not await shop.rota.count("regressions WHERE is_good_again")
 
 
-async def test_pages_that_left_the_sitemap_before_it_was_read_again_are_a_clearance(
-    start_shop, site
-):
+async def listed_shop(start_shop, site):
     shop = await start_shop(0, sitemap={"new_window": "1ms"})
     maps, names = Maps(site, shop.rota), [f"s{number}" for number in range(8)]
     maps.lists(A=names)
@@ -110,8 +119,22 @@ async def test_pages_that_left_the_sitemap_before_it_was_read_again_are_a_cleara
     shop.urls = [maps.page(name) for name in names]
     await shop.ask(*shop.urls)
     await shop.all_serve("10 EUR")
+    return shop, maps
 
-    maps.list("A", names[6:])
+
+async def test_a_sitemap_that_empties_with_the_site_is_no_clearance(start_shop, site):
+    shop, maps = await listed_shop(start_shop, site)
+    maps.list("A", [])
+    shop.deploy = BAD_DEPLOYS["404"]
+    await shop.ask(*shop.urls)
+    await shop.incident()
+    await assert_unharmed(shop)
+    assert await shop.rota.count("hold_backs WHERE reason = 'refused_shrink'") == 1
+
+
+async def test_pages_that_left_the_sitemap_since_its_last_walk_are_a_clearance(start_shop, site):
+    shop, maps = await listed_shop(start_shop, site)
+    maps.list("A", ["s6", "s7"])
     shop.deploy = lambda url: good(url) if url in shop.urls[6:] else failed(404)
     await shop.ask(*shop.urls[:6])
 

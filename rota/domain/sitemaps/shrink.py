@@ -7,20 +7,31 @@ from fractions import Fraction
 from rota.domain.settings.sitemap import SitemapSettings
 from rota.domain.sitemaps.records import Sitemap
 
+# During an incident even a small list is doubted, since a broken site often empties its sitemap.
+EMPTIED_SHARE = 0.9
 
-def is_sudden_loss(lost: int, before: int, sitemap: SitemapSettings) -> bool:
+
+def is_sudden_loss(
+    lost: int, before: int, sitemap: SitemapSettings, in_incident: bool = False
+) -> bool:
     # As a fraction, because 0.57 * 100 is under 57 in floating point.
     ratio = Fraction(str(sitemap.shrink_max_ratio))
-    return ratio < 1 and lost >= sitemap.shrink_min_urls and lost > ratio * before
+    is_emptied = in_incident and lost > EMPTIED_SHARE * before
+    return ratio < 1 and (is_emptied or (lost >= sitemap.shrink_min_urls and lost > ratio * before))
 
 
 def dropped_child_trips(
-    owned: int, before: int, owned_by_all: int, index_before: int, sitemap: SitemapSettings
+    owned: int,
+    before: int,
+    owned_by_all: int,
+    index_before: int,
+    sitemap: SitemapSettings,
+    in_incident: bool = False,
 ) -> bool:
     """Many small lists can vanish together, so the whole index is judged too."""
     return owned > 0 and (
         is_sudden_loss(owned, before, sitemap)
-        or is_sudden_loss(owned_by_all, index_before, sitemap)
+        or is_sudden_loss(owned_by_all, index_before, sitemap, in_incident)
     )
 
 
