@@ -14,7 +14,7 @@ from rota.domain.errors import ConflictError, NotFoundError
 from rota.domain.events import EventKind
 from rota.domain.incidents.records import Incident, IncidentState, Regression
 from rota.domain.incidents.regressions import lookalike_regression, undo
-from rota.domain.incidents.reports import details_of, headline, status_line
+from rota.domain.incidents.reports import details_of, log_fields, status_line
 from rota.domain.incidents.trials import Progress, advance, as_trial, next_check, trials_to_offer
 from rota.domain.messages import IncidentProgress, IncidentRef
 from rota.domain.records import UrlState
@@ -65,7 +65,9 @@ class IncidentActivities:
     async def accept_incident(self, ref: IncidentRef) -> None:
         with outage_as_failure(), suppress(NotFoundError, ConflictError):  # It has ended already.
             async with self._database.transaction() as connection:
-                await incidents.accept_incident(connection, ref.id, ref.accepted_by or "a signal")
+                author = ref.accepted_by or "a signal"
+                incident = await incidents.accept_incident(connection, ref.id, author)
+            log.warning("incident_accepted", **log_fields(incident))
 
 
 async def _undo_some(database: Database, incident_id: int, settings: Settings) -> bool:
@@ -172,8 +174,8 @@ async def _advance(database: Database, incident_id: int, settings: Settings) -> 
             await incidents.save_incident(connection, incident)
     if incident and incident.state is not before.state:
         is_open = incident.state is IncidentState.OPEN
-        event, what = f"incident_{'opened' if is_open else incident.state}", headline(incident)
-        (log.error if is_open else log.warning)(event, incident=incident_id, what=what)
+        event = f"incident_{'opened' if is_open else incident.state}"
+        (log.error if is_open else log.warning)(event, **log_fields(incident))
     return progress if incident and incident.is_active else None
 
 

@@ -10,6 +10,7 @@ from api.admin import (
     cadence,
     config,
     explain,
+    incidents,
     invalidations,
     overview,
     pages,
@@ -31,7 +32,7 @@ from api.services import Services
 _FLEET_ROUTES = (claims, results, pausing)
 _ADMIN_ROUTES = (
     *(overview, targets, requests, revalidation, explain, pages, pause, invalidations),
-    *(sitemaps, purge, probe, cadence, traffic, config),
+    *(sitemaps, purge, probe, cadence, traffic, config, incidents),
 )
 _CONSOLE_ROUTES = (login, views, confirming)
 

@@ -81,6 +81,32 @@ tests:
         eval_time: 6m
         exp_samples: [{labels: '{alertname="RotaScrapeFailing"}', value: 1}]
 
+  - name: RotaIncident from its first scrape to its last, and a warning before it is accepted
+    interval: 1m
+    input_series:
+      - *up
+      - series: 'rota_incidents_open{job="rota", instance="a"}'
+        values: 0+0x4 1+0x9 0+0x9
+      - series: 'rota_incidents_open{job="rota", instance="b"}'
+        values: 0+0x4 1+0x9 0+0x9
+      - series: 'rota_incidents_expiring{job="rota", instance="a"}'
+        values: 0+0x9 1+0x4 0+0x9
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="RotaIncident"}', value: 1}]
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="RotaIncident"}', value: 1}
+          - {labels: '{alertname="RotaIncidentExpiring"}', value: 1}
+      - expr: *firing
+        eval_time: 15m
+        exp_samples: []
+
   - name: RotaNoServes when there has never been one
     interval: 1m
     input_series:

@@ -17,6 +17,14 @@ groups:
           summary: No api process gives metrics
           runbook: docs/runbook.md#rotascrapefailing
 
+      # No window and no delay: Rota has already judged many results before it opens one.
+      - alert: RotaIncident
+        expr: max by (job) (rota_incidents_open) > 0
+        labels: {severity: page}
+        annotations:
+          summary: Many pages of the site went bad
+          runbook: docs/runbook.md#rotaincident
+
       # Not rota_serves_total, whose series appear with each new bot. The offset waits for a
       # whole window of data.
       - alert: RotaNoServes
@@ -83,6 +91,13 @@ groups:
         annotations:
           summary: Crawlers get 5xx
           runbook: docs/runbook.md#rotaserving5xx
+
+      - alert: RotaIncidentExpiring
+        expr: max by (job) (rota_incidents_expiring) > 0
+        labels: {severity: warn}
+        annotations:
+          summary: An incident will soon be accepted
+          runbook: docs/runbook.md#rotaincidentexpiring
 
       - alert: RotaRenderFailures
         expr: |

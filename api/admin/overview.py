@@ -7,11 +7,14 @@ import structlog
 from pydantic import BaseModel
 
 from api.admin.common import Author, Instant, admin_router
+from api.admin.incidents import IncidentBrief
 from api.admin.invalidations import InvalidationView, invalidation_view
 from api.services import UsesServices
 from rota.domain.errors import ConflictError
 from rota.domain.metrics.alerts import ALERTS, Level, Standing
 from rota.store.allocations import read_allocation
+from rota.store.hosts import slowed_hosts
+from rota.store.incidents import open_incidents
 from rota.store.invalidations import list_invalidations
 from rota.store.metrics.census import Census, read_census
 from rota.store.metrics.evidence import read_evidence
@@ -38,6 +41,8 @@ class Counts(Counted):
     suppressed: int
     pages: int
     due: int
+    held: int
+    """By an incident or a paused part of the site. They are not in `due`."""
     changed: int
     failing: int
     unschedulable: int
@@ -81,7 +86,16 @@ class Running(BaseModel):
     started_at: Instant
 
 
+class SlowedHost(BaseModel):
+    """It answered with `Retry-After`, and gets no renders until then."""
+
+    host: str
+    until: Instant
+
+
 class Overview(BaseModel):
+    incidents: list[IncidentBrief]
+    """The open ones, newest first."""
     version: str
     domains: list[str]
     roles: list[str]
@@ -89,6 +103,7 @@ class Overview(BaseModel):
     in_flight: int
     paused: bool
     pauses: list[PauseView]
+    slowed_hosts: list[SlowedHost]
     outbox: Outbox
     invalidations: list[InvalidationView]
     running: list[Running]
@@ -116,7 +131,9 @@ async def overview(services: UsesServices) -> Overview:
         invalidations = await list_invalidations(connection)
         allocation = await read_allocation(connection)
         parked = await latest_parked(connection) if vitals.parked else []
+        incidents, slowed = await open_incidents(connection), await slowed_hosts(connection)
     return Overview(
+        incidents=[IncidentBrief.of(one, services.settings) for one in incidents],
         version=VERSION,
         domains=list(services.settings.domains),
         roles=sorted(vitals.roles),
@@ -124,6 +141,7 @@ async def overview(services: UsesServices) -> Overview:
         in_flight=vitals.in_flight,
         paused=bool(vitals.paused_scopes),
         pauses=[PauseView(**pause) for pause in pauses],
+        slowed_hosts=[SlowedHost(host=host, until=until) for host, until in slowed.items()],
         outbox=Outbox(
             age_seconds=vitals.outbox_age_s,
             parked=vitals.parked,

@@ -28,6 +28,7 @@ def status(config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = Fal
         print_json({**overview, "alerts": alerts, "sitemaps": roots, "probe": probe})
         return
     console.print(f"Rota {overview['version']} for {', '.join(overview['domains'])}", style="bold")
+    _print_incidents(overview["incidents"])
     firing = [alert for alert in alerts if alert["standing"] in ("bad", "watch")]
     for alert in firing:
         line = f"{alert['standing']}: {alert['title']} ({alert['reading']}; {alert['name']})"
@@ -38,6 +39,7 @@ def status(config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = Fal
         [
             *_counts(overview),
             *_few("Paused", [_pause(one) for one in overview["pauses"] if one["paused"]]),
+            *_few("Slowed", list(map(slowed_line, overview["slowed_hosts"]))),
             *_few("Withheld", [_invalidation(one) for one in overview["invalidations"]]),
             *_few("Sitemap", list(map(_root, roots))),
             ("Probe", _probe(probe)),
@@ -59,6 +61,27 @@ def dismiss(config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = Fa
         console.print(f"{answer['dismissed']} parked events dismissed.")
 
 
+def slowed_line(slowed: View) -> str:
+    return (
+        f"{slowed['host']} answered with Retry-After, so it gets no renders until {slowed['until']}"
+    )
+
+
+def _print_incidents(incidents: list[View]) -> None:
+    for one in incidents[:LINES_PER_LIST]:
+        console.print(f"Incident {one['id']} is open: {one['headline']}.", style="bold red")
+        print_fields(
+            [
+                ("Since", one["began_at"]),
+                ("Meanwhile", "Crawlers get the last good pages."),
+                ("What to do", one["what_to_do"]),
+                ("Examples", f"`rota incident show {one['id']}`"),
+            ]
+        )
+    if more := len(incidents[LINES_PER_LIST:]):
+        console.print(f"And {more} more: `rota incident list` shows them.", style="bold red")
+
+
 def _few(name: str, lines: list[str]) -> list[Field]:
     more = [f"and {len(lines) - LINES_PER_LIST} more"] if len(lines) > LINES_PER_LIST else []
     return [(name, line) for line in (*lines[:LINES_PER_LIST], *more)]
@@ -71,11 +94,11 @@ def _counts(overview: View) -> list[Field]:
     kinds = counts_line(
         {name: counts[name] for name in ("listed", "suppressed", "changed", "failing")}
     )
-    outbox = overview["outbox"]
+    outbox, held = overview["outbox"], f", {counts['held']:,} held" if counts["held"] else ""
     return [
         ("URLs", f"{counts['targets']:,}" + (f" ({kinds})" if kinds else "")),
         ("Pages", f"{counts['pages']:,}"),
-        ("Queue", f"{counts['due']:,} due, {overview['in_flight']:,} in flight"),
+        ("Queue", f"{counts['due']:,} due, {overview['in_flight']:,} in flight{held}"),
         (
             "Outbox",
             f"{counts['outbox_depth']:,} events, the oldest due {outbox['age_seconds']:.0f}s ago",

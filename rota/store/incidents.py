@@ -40,6 +40,12 @@ async def active_incidents(connection: AsyncConnection) -> list[Incident]:
     return await _read(connection, select(incidents).where(IS_ACTIVE))
 
 
+async def open_incidents(connection: AsyncConnection) -> list[Incident]:
+    """The active ones that are shown, newest first."""
+    query = select(incidents).where(IS_ACTIVE, IS_SHOWN)
+    return await _read(connection, query.order_by(incidents.c.id.desc()))
+
+
 async def incidents_of_host(
     connection: AsyncConnection, host: str, accepted_since: datetime
 ) -> list[Incident]:

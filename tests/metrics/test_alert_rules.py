@@ -76,6 +76,8 @@ PROBED = (5, m.PROBES, "price", "unchanged")
 PAUSED = [(1, m.QUEUE_PAUSED)]
 CONDITIONS = [
     (evidence(), None),
+    (evidence(gauges=[(1, m.INCIDENTS_OPEN), (0, m.INCIDENTS_EXPIRING)]), "Incident"),
+    (evidence(gauges=[(1, m.INCIDENTS_EXPIRING)]), "IncidentExpiring"),
     (replace(evidence(), is_window_full=True), "NoServes"),
     (replace(evidence(SERVED), is_window_full=True), None),
     (evidence(queue_due=[1] * 15), "NoRenderResults"),

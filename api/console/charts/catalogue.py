@@ -21,7 +21,7 @@ Sections = Mapping[str, Sequence[Chart | Table]]
 _COST = (m.SERVES, m.RENDER_SECONDS, m.ORIGIN_SECONDS)
 _SERVES = counts("Serves by status", m.SERVES, "status", flagged="error")
 _RESULTS = counts(
-    "Render results", m.RENDER_RESULTS, "outcome", "worker", "failed auth_failure transient"
+    "Render results", m.RENDER_RESULTS, "outcome", "worker", "failed auth_failure transient ignored"
 )
 
 _HEALTH: Sections = {
@@ -47,6 +47,14 @@ _HEALTH: Sections = {
             form="gauges",
         ),
         gauges("Warnings about the settings", "warnings", warnings=m.CONFIG_WARNINGS),
+    ),
+}
+
+_INCIDENTS: Sections = {
+    "Over time": (
+        gauges("Incidents", "incidents", open=m.INCIDENTS_OPEN, accepted_soon=m.INCIDENTS_EXPIRING),
+        gauges("Held renders", "jobs", held=m.QUEUE_HELD),
+        _RESULTS,
     ),
 }
 
@@ -84,7 +92,13 @@ _TRAFFIC: Sections = {
 
 _QUEUE: Sections = {
     "Backlog": (
-        gauges("Due and in flight", "jobs", due=m.QUEUE_DUE, in_flight=m.QUEUE_IN_FLIGHT),
+        gauges(
+            "Due, in flight and held",
+            "jobs",
+            due=m.QUEUE_DUE,
+            in_flight=m.QUEUE_IN_FLIGHT,
+            held=m.QUEUE_HELD,
+        ),
         Chart(
             "Time to clear",
             (m.QUEUE_DUE, m.RENDER_RESULTS),
@@ -245,6 +259,7 @@ _INVALIDATIONS: Sections = {
 
 SECTIONS = {
     "health": _HEALTH,
+    "incidents": _INCIDENTS,
     "traffic": _TRAFFIC,
     "queue": _QUEUE,
     "probe": _PROBE,

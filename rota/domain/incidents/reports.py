@@ -9,10 +9,20 @@ from rota.domain.times import format_duration, format_instant
 
 def headline(incident: Incident) -> str:
     """Such as "10 pages of shop.example have become noindex"."""
-    (cause, count), *others = sorted(incident.causes.items(), key=lambda item: -item[1])
-    more = sum(count for _, count in others)
+    count = max(incident.causes.values(), default=0)
+    if count < 2:
+        return f"{_counted(incident.pages, 'page')} of {incident.scope} went bad"
+    cause, more = max(incident.causes, key=incident.causes.__getitem__), incident.pages - count
     rest = f", and {more:,} more went bad in other ways" if more else ""
-    return f"{count:,} page{'s' * (count != 1)} of {incident.scope} {cause.in_words}{rest}"
+    return f"{count:,} pages of {incident.scope} {cause.in_words}{rest}"
+
+
+def log_fields(incident: Incident) -> dict[str, object]:
+    """For the line that says it opened or ended, which `rota up` shows in its terminal."""
+    fields = {"incident": incident.id, "what": headline(incident)}
+    if incident.ending:
+        return {**fields, "because": incident.ending}
+    return {**fields, "see": f"rota incident show {incident.id}"}
 
 
 def status_line(incident: Incident, progress: Progress) -> str:
@@ -69,6 +79,10 @@ def details_of(incident: Incident, progress: Progress, held: int, settings: Sett
         ["**Examples:**", *map(_example_item, incident.examples)] if incident.examples else []
     )
     return "\n\n".join([*lines, *examples])
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _example_item(example: Example) -> str:

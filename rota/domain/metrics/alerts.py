@@ -142,6 +142,12 @@ def _spans_trend(minutes: Sequence[float]) -> bool:
 _FAILURES = ("failed", "transient", "auth_failure")
 
 ALERTS = (
+    Alert(
+        "RotaIncident",
+        "page",
+        "Many pages of the site went bad",
+        _above(m.INCIDENTS_OPEN, unit=" open"),
+    ),
     Alert("RotaNoServes", "page", "No crawler is served", _no_serves),
     Alert("RotaNoRenderResults", "page", "Work is due, but nothing renders", _no_results),
     Alert(
@@ -164,6 +170,12 @@ ALERTS = (
         "page",
         "Crawlers get 5xx",
         _share(m.SERVE_SECONDS, lambda share: share >= 0.02, code_class="5xx"),
+    ),
+    Alert(
+        "RotaIncidentExpiring",
+        "warn",
+        "An incident will soon be accepted",
+        _above(m.INCIDENTS_EXPIRING),
     ),
     Alert(
         "RotaRenderFailures",

@@ -110,10 +110,15 @@ REPAIRS = _counter("repairs", "", "Rotations and events that upkeep had to repai
 OUTBOX_DEPTH = _gauge("outbox_depth", "", "Events that are committed and not yet applied.")
 OUTBOX_AGE_SECONDS = _gauge("outbox_age_seconds", "", "How long the oldest of them has been due.")
 OUTBOX_PARKED = _gauge("outbox_parked", "", "Events that can never be applied.")
-QUEUE_DUE = _gauge("queue_due", "", "Jobs that are due, those in flight included.")
+QUEUE_DUE = _gauge("queue_due", "", "Jobs that are due and not held, those in flight included.")
+QUEUE_HELD = _gauge(
+    "queue_held", "", "Due jobs that an incident or a paused part of the site holds."
+)
 QUEUE_IN_FLIGHT = _gauge("queue_in_flight", "", "Jobs under a live lease.")
 QUEUE_PAUSED = _gauge("queue_paused", "", "1 while any scope is paused.")
 QUEUE_UNSCHEDULABLE = _gauge("queue_unschedulable", "", "URLs with no live rotation.")
+INCIDENTS_OPEN = _gauge("incidents_open", "", "Incidents that are open.")
+INCIDENTS_EXPIRING = _gauge("incidents_expiring", "", "Those that Rota will accept within a day.")
 CONFIG_WARNINGS = _gauge("config_warnings", "", "Settings that are probably not meant.")
 ROLE_UP = _gauge("role_up", "role", "1 while a process of the role reports.")
 LAST_SUCCESS = _gauge("last_success_timestamp_seconds", "task", "When a periodic task last ended.")

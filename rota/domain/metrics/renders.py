@@ -11,7 +11,12 @@ from rota.domain.metrics import catalogue
 from rota.domain.metrics.meter import Meter
 from rota.domain.records import GONE, TargetState, UrlState
 from rota.domain.rotation.readiness import compare_counts, short_of
-from rota.domain.rotation.variants import FAILURE_DETAILS, destination_of
+from rota.domain.rotation.variants import (
+    FAILURE_DETAILS,
+    destination_of,
+    failures_in,
+    worst_failure,
+)
 from rota.domain.routes import RouteClass, route_name
 from rota.domain.settings import Settings
 from rota.domain.urls import locate
@@ -62,6 +67,9 @@ def measure_decision(
 ) -> None:
     """When its rotation applies it."""
     outcome, detail = decision.outcome
+    # No fix of the site ends an incident that its firewall causes, so that alert must go on.
+    if outcome == "ignored" and (worst := worst_failure(failures_in(result)))[0] == "auth_failure":
+        outcome, detail = worst
     meter.count(
         catalogue.RENDER_RESULTS, outcome, _reason(detail) if outcome == "suppressed" else detail
     )

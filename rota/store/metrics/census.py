@@ -9,6 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.settings import Settings
 from rota.store.database import Database, read_clock
+from rota.store.holds import read_holds
 from rota.store.locks import Lock, try_lock
 from rota.store.milestones import note_success
 from rota.store.notes import read_note, write_note
@@ -21,6 +22,9 @@ AGE_PER_EFFORT = 300
 HOURS_AHEAD = 24
 
 _NOTE = "census"
+_IS_DUE = "(wake_at IS NULL OR wake_at <= now())"
+# A mark outlives its hold until the next claim, and the fleet may be down.
+_IS_HELD = "coalesce(held_by = ANY(:holds), false)"
 _IS_LOST = f"wake_at < {ago('repair_after')} AND {no_pending_event('jobs.url')}"
 _JOBLESS = "SELECT count(*) FROM targets WHERE NOT EXISTS (SELECT FROM jobs WHERE id = targets.url)"
 _COUNT = text(f"""
@@ -29,7 +33,8 @@ _COUNT = text(f"""
             count(*) FILTER (WHERE state = 'suppressed') AS suppressed
         FROM targets
     ) AS targets, (
-        SELECT count(*) FILTER (WHERE wake_at IS NULL OR wake_at <= now()) AS due,
+        SELECT count(*) FILTER (WHERE {_IS_DUE} AND NOT {_IS_HELD}) AS due,
+            count(*) FILTER (WHERE {_IS_DUE} AND {_IS_HELD}) AS held,
             count(changed_at) AS changed,
             count(*) FILTER (WHERE wait IN ('fast_lane', 'backoff')) AS failing,
             count(*) FILTER (WHERE {_IS_LOST}) + ({_JOBLESS}) AS unschedulable
@@ -61,6 +66,8 @@ class Census(BaseModel):
     unschedulable: int
     outbox_depth: int
     due_by_hour: list[int]
+    held: int = 0
+    """They are not in `due`, since no renderer could take them."""
 
     def is_old(self, now: datetime) -> bool:
         earned = timedelta(seconds=self.took_s * AGE_PER_EFFORT)
@@ -74,6 +81,7 @@ async def read_census(connection: AsyncConnection) -> Census | None:
 
 async def take_census(database: Database, settings: Settings, *, is_forced: bool = False) -> bool:
     """False if it is still good, or another process is taking it."""
+    values = {**ages(settings), "holds": list((await read_holds(database)).names)}
     async with database.transaction() as connection:
         if not await try_lock(connection, Lock.CENSUS):
             return False
@@ -81,7 +89,7 @@ async def take_census(database: Database, settings: Settings, *, is_forced: bool
         if last and not (is_forced or last.is_old(now)):
             return False
         began = time.monotonic()
-        counts = (await connection.execute(_COUNT, ages(settings))).one()._asdict()
+        counts = (await connection.execute(_COUNT, values)).one()._asdict()
         ahead = {row[0]: row[1] for row in await connection.execute(_COUNT_AHEAD)}
         by_hour = [ahead.get(hour, 0) for hour in range(HOURS_AHEAD)]
         census = Census(

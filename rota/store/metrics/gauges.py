@@ -6,9 +6,11 @@ from datetime import datetime, timedelta
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from rota.domain.incidents.trials import warns_at
 from rota.domain.metrics import catalogue as m
 from rota.domain.metrics.meter import SUM, Sample
 from rota.domain.settings import Settings
+from rota.store.incidents import open_incidents
 from rota.store.metrics.census import MAX_AGE, Census, read_census
 from rota.store.milestones import last_successes
 from rota.store.outbox import IMPORT_PRIORITY
@@ -65,7 +67,10 @@ async def read_gauges(
     connection: AsyncConnection, settings: Settings, warnings: int
 ) -> list[Sample]:
     vitals, census = await read_vitals(connection), await read_census(connection)
+    warn_times = [warns_at(one, settings.incidents) for one in await open_incidents(connection)]
     values: dict[m.Metric, float] = {
+        m.INCIDENTS_OPEN: len(warn_times),
+        m.INCIDENTS_EXPIRING: sum(at <= vitals.now for at in warn_times),
         m.QUEUE_IN_FLIGHT: vitals.in_flight,
         m.QUEUE_PAUSED: bool(vitals.paused_scopes),
         m.OUTBOX_PARKED: vitals.parked,
@@ -92,6 +97,7 @@ async def read_gauges(
 def _counted(census: Census) -> dict[m.Metric, float]:
     return {
         m.QUEUE_DUE: census.due,
+        m.QUEUE_HELD: census.held,
         m.QUEUE_UNSCHEDULABLE: census.unschedulable,
         m.OUTBOX_DEPTH: census.outbox_depth,
     }
