@@ -21,22 +21,19 @@ from rota.domain.records import UrlState
 from rota.domain.settings import Settings
 from rota.domain.sitemaps.progress import Walk
 from rota.domain.times import to_ms
-from rota.domain.versions import overtaken
 from rota.process.lifecycle import in_background
 from rota.store import incidents
-from rota.store.bodies import delete_bodies
 from rota.store.database import Database, read_clock
 from rota.store.live_settings import LiveSettings
 from rota.store.locks import MAX_URLS_LOCKED, lock_urls
 from rota.store.negatives import delete_negatives_since
 from rota.store.notifications import Channel, notify
-from rota.store.probe.states import forget_page_records
 from rota.store.regressions import read_regressions, save_regressions, urls_showing, urls_to_undo
-from rota.store.requests import save_and_wake
+from rota.store.requests import save_and_wake, save_restores
 from rota.store.sitemaps.records import read_sitemap
 from rota.store.sitemaps.roots import walk_all
 from rota.store.states import load_locked_states, lock_states
-from rota.store.versions import delete_versions, read_versions
+from rota.store.versions import read_versions
 
 _CLEARANCE = "No incident after all: the pages have left their sitemaps or the rotation."
 
@@ -116,13 +113,7 @@ async def _undo(
             if (after.target, after.pages) != (state.target, state.pages):
                 undone.append((state, after))
     await save_regressions(connection, taken)
-    later = [one for _, after in undone for one in overtaken(versions[after.url], after.pages)]
-    unused = await delete_versions(connection, later)
-    await forget_page_records(
-        connection, [one.url for one, after in undone if one.pages != after.pages]
-    )
-    await save_and_wake(connection, undone, EventKind.REFRESH, reason, now)
-    await delete_bodies(connection, unused)
+    await save_restores(connection, undone, versions, reason, now)
     if taken:
         await delete_negatives_since(connection, incident.host, incident.began_at)
         incident = replace(incident, restored=incident.restored + len(undone))

@@ -14,6 +14,7 @@ from activities.failures import outage_as_failure
 from activities.probe.passes import step_pass
 from activities.revalidating import step_revalidation
 from activities.reviving import step_revival
+from activities.rollbacks import step_rollback
 from activities.sitemaps.retiring import step_purge, step_removal
 from activities.sitemaps.walk import step_walk
 from activities.steps import StepContext
@@ -22,6 +23,7 @@ from rota.domain.messages import OperationProgress, OperationRef
 from rota.domain.operations import Operation, OperationKind, OperationState
 from rota.domain.probe.passes import Pass
 from rota.domain.revalidation import Revalidation
+from rota.domain.rollback import Rollback
 from rota.domain.sitemaps.progress import Walk
 from rota.domain.sitemaps.purge import Purge
 from rota.domain.times import to_ms
@@ -59,6 +61,7 @@ _RUNNERS = {
     OperationKind.REMOVAL: _Runner(Removal.model_validate, step_removal),
     OperationKind.PURGE: _Runner(Purge.model_validate, step_purge, max_failures=25),
     OperationKind.REVALIDATION: _Runner(Revalidation.model_validate, step_revalidation),
+    OperationKind.ROLLBACK: _Runner(Rollback.model_validate, step_rollback),
     OperationKind.REVIVAL: _Runner(Revival.model_validate, step_revival),
     OperationKind.SWEEP: _PASS_RUNNER,
     OperationKind.CANARY: _PASS_RUNNER,

@@ -19,6 +19,7 @@ from api.admin import (
     purge,
     requests,
     revalidation,
+    rollback,
     sitemaps,
     targets,
     traffic,
@@ -32,7 +33,7 @@ from api.services import Services
 _FLEET_ROUTES = (claims, results, pausing)
 _ADMIN_ROUTES = (
     *(overview, targets, requests, revalidation, explain, pages, pause, invalidations),
-    *(sitemaps, purge, probe, cadence, traffic, config, incidents),
+    *(sitemaps, purge, probe, cadence, traffic, config, incidents, rollback),
 )
 _CONSOLE_ROUTES = (login, views, confirming)
 

@@ -9,6 +9,7 @@ import typer
 from cli.commands import (
     config,
     explain,
+    incidents,
     invalidate,
     pausing,
     plan,
@@ -16,6 +17,7 @@ from cli.commands import (
     purge,
     reports,
     roles,
+    rollback,
     sitemap,
     stack,
     status,
@@ -28,6 +30,7 @@ for commands in (
     stack,
     targets,
     invalidate,
+    rollback,
     purge,
     status,
     explain,
@@ -37,6 +40,7 @@ for commands in (
     roles,
 ):
     app.add_typer(commands.app)
+app.add_typer(incidents.app, name="incident")
 app.add_typer(sitemap.app, name="sitemap")
 app.add_typer(probe.app, name="probe")
 app.add_typer(config.app, name="config")

@@ -103,6 +103,13 @@ class BulkRevalidation(_Paged):
 
 
 @workflow.defn
+class Rollback(_Paged):
+    @workflow.run
+    async def run(self, ref: OperationRef) -> str:
+        return await self._drive(ref)
+
+
+@workflow.defn
 class Revival(_Paged):
     @workflow.run
     async def run(self, ref: OperationRef) -> str:
@@ -128,6 +135,7 @@ OPERATION_WORKFLOWS: dict[OperationKind, type] = {
     OperationKind.REMOVAL: SitemapRemoval,
     OperationKind.PURGE: Purge,
     OperationKind.REVALIDATION: BulkRevalidation,
+    OperationKind.ROLLBACK: Rollback,
     OperationKind.REVIVAL: Revival,
     OperationKind.SWEEP: ProbeSweep,
     OperationKind.CANARY: ProbeCanary,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from rota.domain.times import format_duration
+from rota.domain.times import format_duration, readable_instant
 
 NO_DATA = "no data"
 
@@ -44,8 +44,7 @@ def duration(value: timedelta | None) -> str:
     return "none" if value is None else format_duration(value)
 
 
-def instant(at: datetime) -> str:
-    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+instant = readable_instant
 
 
 def relative(at: datetime) -> str:

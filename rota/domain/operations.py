@@ -14,6 +14,7 @@ class OperationKind(StrEnum):
     REMOVAL = "removal"
     PURGE = "purge"
     REVALIDATION = "revalidation"
+    ROLLBACK = "rollback"
     REVIVAL = "revival"
     SWEEP = "sweep"
     CANARY = "canary"

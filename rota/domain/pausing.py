@@ -4,6 +4,7 @@ A pause's scope is `all`, one bridge's hostname, or a part of the site.
 """
 
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -63,6 +64,11 @@ def pause_scope(part: Scope) -> str:
     return ",".join(f"{kind}:{name}" for kind, name in named if name) or ALL
 
 
+def pause_command(verb: Literal["pause", "resume"], scope: str) -> str:
+    """Ready to paste into a shell."""
+    return f"rota {verb}" if scope == ALL else f"rota {verb} --scope {shlex.quote(scope)}"
+
+
 def part_of(scope: str) -> Scope | None:
     """The reverse of `pause_scope`. None for `all` and for a bridge's hostname."""
     found = _PART.fullmatch(scope)
@@ -99,8 +105,11 @@ def normalise_scope(raw: str) -> str:
 
 def canonical_scope(scope: str, settings: Settings) -> str:
     """Spells a part of the site as its jobs are. Raises `BadInputError` if it could have none."""
-    if (part := part_of(scope)) is None:
-        return scope
+    part = part_of(scope)
+    return pause_scope(canonical_part(part, settings)) if part else scope
+
+
+def canonical_part(part: Scope, settings: Settings) -> Scope:
     routes = [route_name(route) for route in (*settings.routes, DEFAULT_ROUTE)]
     if part.route and part.route not in routes:
         known = ", ".join(f"`{route}`" for route in routes)
@@ -109,7 +118,7 @@ def canonical_scope(scope: str, settings: Settings) -> str:
         url = part.url and site_url(part.url, settings)
     except BadUrlError as error:
         raise BadInputError(f"{one_line(part.url or '')} cannot be paused: {error}") from None
-    return pause_scope(Scope(part.host and _canonical_host(part.host, settings), part.route, url))
+    return Scope(part.host and _canonical_host(part.host, settings), part.route, url)
 
 
 def _canonical_host(raw: str, settings: Settings) -> str:
@@ -119,7 +128,7 @@ def _canonical_host(raw: str, settings: Settings) -> str:
     except ValueError:
         host = None
     if host is None or "*" in host:
-        raise BadInputError(f"`{one_line(raw)}` is not one host; write it like host:shop.example")
+        raise BadInputError(f"`{one_line(raw)}` is not one host; write it like shop.example")
     if not any(is_allowed(f"{scheme}://{host}", settings.domains) for scheme in ("http", "https")):
         raise BadInputError(f"the host {one_line(host)} is not in `domains`")
     return host

@@ -3,6 +3,8 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+from rota.domain.text import one_line
+
 MILLISECOND = timedelta(milliseconds=1)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MAX_DURATION = timedelta(days=400)
@@ -24,6 +26,26 @@ def parse_duration(text: str) -> timedelta:
     return timedelta(milliseconds=round(total_ms))
 
 
+def parse_past(text: str, now: datetime) -> datetime:
+    """Read a time ago, like `2h`, or an instant with its zone, like `2026-12-26T09:00Z`."""
+    spelled = text.strip()
+    ago = spelled.lower().removesuffix("ago")
+    if ago and not _PART.sub("", ago):
+        return now - parse_duration(ago)
+    try:
+        instant = datetime.fromisoformat(spelled.upper().replace(" UTC", "Z"))
+        if instant.tzinfo:
+            return instant.astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{one_line(text, 60)!r} is not a time; write it like 2026-12-26T09:00Z, or 2h for ago"
+        ) from None
+    raise ValueError(
+        f"{one_line(text, 60)!r} has no time zone; for UTC write {instant.isoformat()}Z, "
+        "or end it with an offset like +01:00"
+    )
+
+
 def format_duration(duration: timedelta) -> str:
     """The exact duration, in the form that `parse_duration` reads."""
     left_ms = to_ms(duration)
@@ -38,6 +60,11 @@ def format_duration(duration: timedelta) -> str:
 def format_instant(instant: datetime) -> str:
     """RFC 3339 in UTC, to the millisecond."""
     return instant.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def readable_instant(instant: datetime) -> str:
+    """For a sentence or a page. `parse_past` reads it too."""
+    return f"{instant.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def to_ms(duration: timedelta) -> int:

@@ -4,7 +4,8 @@ from sqlalchemy import select, tuple_
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.records import Page
-from rota.store.rows import from_row, starts_with
+from rota.domain.scopes import Scope
+from rota.store.rows import from_row, in_scope, starts_with
 from rota.store.sitemaps.records import at_or_below
 from rota.store.tables.rotation import bodies, pages, targets
 from rota.store.tables.sitemaps import sitemaps
@@ -42,3 +43,15 @@ async def target_urls_after(
         owners = select(sitemaps.c.url).where(at_or_below(sitemap_url))
         query = query.where(targets.c.sitemap_url.in_(owners))
     return list(await connection.scalars(query.order_by(targets.c.url).limit(limit)))
+
+
+async def scope_urls_after(
+    connection: AsyncConnection, scope: Scope, cursor: str, limit: int
+) -> list[str]:
+    """The next targets that may be in the scope. Each range is read in the index's order."""
+    query = select(targets.c.url).where(targets.c.url > cursor).order_by(targets.c.url).limit(limit)
+    for scheme in ("http", "https"):
+        in_range = query.where(in_scope(targets.c.url, scope, scheme))
+        if urls := list(await connection.scalars(in_range)):
+            return urls
+    return []

@@ -1,21 +1,23 @@
 """Changes a URL from outside its rotation. The change commits with the event that wakes it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.events import Event, EventKind
-from rota.domain.records import UrlState
+from rota.domain.records import Page, UrlState
 from rota.domain.rotation.admission import retire
 from rota.domain.rotation.requests import file_ask, file_change, file_refresh
 from rota.domain.settings import Settings
+from rota.domain.versions import overtaken
 from rota.store.bodies import delete_bodies
 from rota.store.database import Database
 from rota.store.locks import MAX_URLS_LOCKED, lock_urls
 from rota.store.outbox import add_events
+from rota.store.probe.states import forget_page_records
 from rota.store.states import lock_states, save_states
-from rota.store.versions import forget_history
+from rota.store.versions import delete_versions, forget_history
 
 
 async def commit_changes(
@@ -98,3 +100,24 @@ async def save_and_wake(
     woken = [after.url for before, after in transitions if before.jobs or after.jobs]
     events = [Event(url, kind, summary, now) for url in woken]
     await add_events(connection, events, in_background=in_background)
+
+
+async def save_restores(
+    connection: AsyncConnection,
+    transitions: Sequence[tuple[UrlState, UrlState]],
+    versions: Mapping[str, Sequence[Page]],
+    summary: str,
+    now: datetime,
+    *,
+    in_background: bool = False,
+) -> None:
+    """Save states whose pages went back to earlier `versions`, and forget what came after those."""
+    later = [one for _, after in transitions for one in overtaken(versions[after.url], after.pages)]
+    unused = await delete_versions(connection, later)
+    await forget_page_records(
+        connection, [one.url for one, after in transitions if one.pages != after.pages]
+    )
+    await save_and_wake(
+        connection, transitions, EventKind.REFRESH, summary, now, in_background=in_background
+    )
+    await delete_bodies(connection, unused)

@@ -53,12 +53,15 @@ async def test_an_operator_hears_of_an_incident_reads_it_and_accepts_it(start_sh
     await rota.sql("UPDATE incidents SET opened_at = now() - interval '24 hours'")
     assert await firing(rota) == {"RotaIncident", "RotaIncidentExpiring"}
 
-    accepted = (await rota.admin("incidents/accept", {"id": 1})).json
+    shown = (await shell.run("incident", "show")).out
+    for text in (listed["headline"], "rota incident accept 1", '"Sorry, that did not work."'):
+        assert text in shown
+    assert "rota revalidate --all" in (await shell.run("incident", "accept", 1)).out
+    (accepted,) = (await shell.run("incident", "list", "--json")).json
     assert (accepted["state"], accepted["accepts_at"]) == ("accepted", None)
     assert await firing(rota) == set()
     await shop.all_serve("Sorry")
-    again = await rota.admin("incidents/accept", {"id": 1})
-    assert (again.status, "was accepted at" in again.json["error"]) == (409, True)
+    (await shell.run("incident", "accept", 1)).assert_one_line_failure("was accepted at")
 
 
 async def test_a_refusal_that_an_incident_ignores_still_fires_its_alert(start_shop, site):

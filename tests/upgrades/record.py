@@ -106,6 +106,8 @@ async def run_operations(shop, maps):
     await maps.ended(route="purge")
     await rota.admin("revalidate-bulk", {"route": "default"})
     await maps.ended(route="revalidate-bulk")
+    await rota.admin("rollback", {"route": "default", "before": "1ms", "dry_run": True})
+    await maps.ended(route="rollback")
     async with Database(rota.settings.database) as database:
         await note_empty_temporal(database)
     for name in ("upkeep", "sitemaps", "sweep", "canary"):
