@@ -42,7 +42,7 @@ def demo(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Watch a JavaScript shop become readable to a crawler, and follow a price change."""
+    """Watch a JavaScript shop become readable to a crawler, change a price and ship a bug."""
     import asyncio
 
     from cli.demo.tour import run_demo

@@ -1,7 +1,9 @@
 """A crawler that runs no JavaScript, for the tour to look through."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import aiohttp
 from selectolax.lexbor import LexborHTMLParser
@@ -9,8 +11,10 @@ from selectolax.lexbor import LexborHTMLParser
 from rota.domain.errors import RotaError
 
 USER_AGENT = "Mozilla/5.0 (compatible; DemoBot/1.0)"
-RENDER_LIMIT_S = 60
+WAIT_LIMIT_S = 60
 POLL_S = 0.1
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,9 @@ class View:
     url: str
     source: str
     text: str
+
+    def is_cached_with(self, text: str) -> bool:
+        return self.source == "cache" and text in self.text
 
 
 async def crawl(url: str) -> View:
@@ -30,15 +37,22 @@ async def crawl(url: str) -> View:
 
 
 async def crawl_until_cached(url: str, text: str) -> View:
+    async def cached() -> View | None:
+        view = await crawl(url)
+        return view if view.is_cached_with(text) else None
+
+    return await until(cached, f"no page showed {text}")
+
+
+async def until(check: Callable[[], Awaitable[Found | None]], failure: str) -> Found:
     try:
-        async with asyncio.timeout(RENDER_LIMIT_S):
+        async with asyncio.timeout(WAIT_LIMIT_S):
             while True:
-                view = await crawl(url)
-                if view.source == "cache" and text in view.text:
-                    return view
+                if found := await check():
+                    return found
                 await asyncio.sleep(POLL_S)
     except TimeoutError:
         raise RotaError(
-            f"no page showed {text} in {RENDER_LIMIT_S}s; run the demo with --data DIR, "
+            f"{failure} in {WAIT_LIMIT_S}s; run the demo with --data DIR, "
             "and read the logs in DIR/logs"
         ) from None

@@ -23,6 +23,8 @@ class Shop:
     def __init__(self, port: int) -> None:
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
+        self.is_broken = False
+        """Its script has a typo, which leaves every page blank."""
         self.products = [
             Product(1, "Blue kettle", "49.00", "Boils a litre in three minutes."),
             Product(2, "Stoneware teapot", "32.50", "Holds four cups and pours without a drip."),
@@ -60,6 +62,7 @@ class Shop:
             [
                 web.get("/", self._shell),
                 web.get("/p/{id}", self._shell),
+                web.get("/shop.js", self._script),
                 web.get("/robots.txt", self._robots),
                 web.get("/sitemap.xml", self._sitemap),
                 web.get("/api/products", self._all_products),
@@ -79,6 +82,12 @@ class Shop:
         if "id" in request.match_info:
             self._find(request)
         return web.FileResponse(_SITE / "index.html")
+
+    async def _script(self, _request: web.Request) -> web.Response:
+        script = (_SITE / "shop.js").read_text()
+        if self.is_broken:
+            script = script.replace("answer.json()", "answer.jsno()")
+        return web.Response(text=script, content_type="text/javascript")
 
     async def _robots(self, _request: web.Request) -> web.Response:
         return web.Response(text=f"User-agent: *\nAllow: /\nSitemap: {self.url}/sitemap.xml\n")

@@ -17,8 +17,8 @@ from rich.console import Console
 
 from cli.admin_client import AdminClient
 from cli.demo.bustle import keep_busy
-from cli.demo.crawler import View, crawl, crawl_until_cached
-from cli.demo.shop import Shop
+from cli.demo.crawler import View, crawl, crawl_until_cached, until
+from cli.demo.shop import Product, Shop
 from cli.output import console, print_fields, print_json
 from cli.stack.supervisor import Stack, running_stack
 from rota.domain.errors import RotaError
@@ -33,6 +33,7 @@ NEW_PRICE = "39.00"
 # Short enough to watch a rotation turn in the Temporal UI.
 RENDER_INTERVAL = "2m"
 SWEEP_INTERVAL = "3s"
+INCIDENT_CHECK_INTERVAL = "2s"
 
 _PORT_KEYS = ("server.control_port", "server.crawler_port", "temporal.port", "temporal.ui_port")
 # These describe the machine. Any other setting could point the demo at a real deployment.
@@ -62,28 +63,39 @@ async def run_demo(data: Path | None, *, once: bool, as_json: bool) -> None:
 
 class Tour:
     def __init__(self, shop: Shop, stack: Stack, narrator: Console) -> None:
-        self.views: dict[str, dict[str, str]] = {}
+        self.views: dict[str, dict[str, Any]] = {}
         self._shop = shop
         self._stack = stack
         self._narrator = narrator
         self._product = shop.products[0]
         self._url = shop.product_url(self._product)
-        self._through_rota = f"{stack.links['crawler_url']}{self._url}"
+        self._through_rota = self._crawler_url(self._product)
+        self._incident_link = ""
         self._admin = AdminClient.find(None, stack.folder.path)
 
     async def run(self) -> None:
-        shop, product = self._shop, self._product
+        await self._show_the_shell()
+        await self._render_the_shop()
+        await self._change_a_price()
+        await self._break_the_shop()
+        await self._fix_the_shop()
+
+    async def _show_the_shell(self) -> None:
         self._step("1. Without Rota, a crawler gets the shop's empty shell")
         view = await crawl(self._url)
         self._show("without_rota", view)
         if view.text:
             raise RotaError(f"the demo did not get the page that it expected from {view.url}")
 
+    async def _render_the_shop(self) -> None:
+        shop, product = self._shop, self._product
         self._step("2. Rota walks the shop's sitemap, and the crawler gets the rendered page")
         await self._call("sitemaps", {"url": f"{shop.url}/robots.txt"})
         view = await crawl_until_cached(self._through_rota, f"${product.price}")
         self._show("with_rota", view)
 
+    async def _change_a_price(self) -> None:
+        product = self._product
         self._step(
             f"3. The price drops from ${product.price} to ${NEW_PRICE}, and nobody tells Rota"
         )
@@ -94,6 +106,48 @@ class Tour:
         if not any("probe" in decision["summary"] for decision in history):
             raise RotaError("the page followed the price, but not because of the change probe")
         self._narrator.print(f"   The change probe noticed, and the new page took {seconds:.1f}s.")
+
+    async def _break_the_shop(self) -> None:
+        for product in self._shop.products:
+            await crawl_until_cached(self._crawler_url(product), f"${product.price}")
+        self._step("4. A bad deploy: a typo in the shop's script leaves every page blank")
+        self._shop.is_broken = True
+        self._narrator.print("   Rota is asked to render the pages again, as after any release.")
+        await self._call("revalidate-bulk", {"all": True})
+        incident = await self._crawl_until_incident("open")
+        alerts = await self._call("alerts", method="GET")
+        if not any(one["name"] == "RotaIncident" and one["standing"] == "bad" for one in alerts):
+            raise RotaError("the incident opened, but its alert did not fire")
+        self._incident_link = f"{self._stack.links['console_url']}/incidents?id={incident['id']}"
+        self._narrator.print("   It sees them break, opens an incident and raises an alert:")
+        for line in (incident["headline"], incident["examples"][0]["detail"]):
+            self._narrator.print(f"     {line}", style="yellow")
+        self._narrator.print(f"   See it at {self._incident_link}")
+        self._narrator.print("   The crawler notices nothing. It still gets the last good page:")
+        self._show("during_incident", await crawl(self._through_rota))
+
+    async def _fix_the_shop(self) -> None:
+        self._step("5. The typo is fixed, and nobody tells Rota")
+        self._shop.is_broken, fixed = False, time.monotonic()
+        self.views["incident"] = await self._crawl_until_incident("closed")
+        seconds = time.monotonic() - fixed
+        self._narrator.print(
+            f"   Rota kept trying the shop, and closed the incident after {seconds:.1f}s.\n"
+            "   The crawler never got a broken page."
+        )
+
+    async def _crawl_until_incident(self, state: str) -> Any:
+        """The newest incident, once it is in that state. Every page must stay good until then."""
+
+        async def check() -> Any:
+            incidents = (await self._call("incidents", method="GET"))["items"]
+            for product in self._shop.products:
+                view = await crawl(self._crawler_url(product))
+                if not view.is_cached_with(f"${product.price}"):
+                    raise RotaError(f"the bad deploy reached the crawler at {view.url}")
+            return incidents[0] if incidents and incidents[0]["state"] == state else None
+
+        return await until(check, f"no incident was {state}")
 
     def print_links(self, *, shows_token: bool) -> None:
         """Only a token that ends with the demo may be shown."""
@@ -110,12 +164,16 @@ class Tour:
                     "Its workflow",
                     workflow_link(self._stack.settings.temporal, rotation_id(self._url)),
                 ),
+                ("The incident", self._incident_link),
                 ("Try", f"{sys.argv[0]} explain --data {self._stack.folder.path} {self._url}"),
             ]
         )
 
-    async def _call(self, route: str, body: object) -> Any:
-        return await asyncio.to_thread(self._admin.call, "POST", route, body)
+    def _crawler_url(self, product: Product) -> str:
+        return f"{self._stack.links['crawler_url']}{self._shop.product_url(product)}"
+
+    async def _call(self, route: str, body: object = None, method: str = "POST") -> Any:
+        return await asyncio.to_thread(self._admin.call, method, route, body)
 
     def _step(self, title: str) -> None:
         self._narrator.print(f"\n{title}", style="bold")
@@ -158,4 +216,5 @@ def _environment(shop: Shop) -> dict[str, str]:
     environment[variable_for("serve.discovery_bots")] = "[]"
     environment[variable_for("change_probe.rules")] = json.dumps(shop.probe_rules)
     environment[variable_for("change_probe.sweep_interval")] = SWEEP_INTERVAL
+    environment[variable_for("incidents.check_interval")] = INCIDENT_CHECK_INTERVAL
     return environment

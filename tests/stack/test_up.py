@@ -18,13 +18,16 @@ def family_of(process):
     return [head, *head.children(recursive=True)]
 
 
-async def test_the_demo_shows_all_three_views_and_leaves_no_process(shell, client):
+async def test_the_demo_shows_every_view_and_leaves_no_process(shell, client):
     demo = await shell.run("demo", "--once", TMPDIR=shell.cwd)
     assert demo.code == 0, demo
     views = [line.strip() for line in demo.out.splitlines() if "(no text)" in line or " | " in line]
     assert views[0] == "(no text)"
     assert views[1].startswith("Blue kettle | $49.00")
     assert views[2].startswith("Blue kettle | $39.00")
+    assert views[3] == views[2]
+    assert "jsno is not a function" in demo.out
+    assert "closed the incident" in demo.out
     assert shell.survivors() == []
     assert list(shell.cwd.iterdir()) == []
 
