@@ -33,7 +33,18 @@ MAX_UNAPPLIED_RESULTS = 24
 CYCLES_PER_RUN = 5
 FLEET_SLOTS = 4
 # About 30 KB a device once compressed.
-PAGE = (rendered("")[0], gzip.compress(random.Random(1).randbytes(26_000).hex().encode()))
+TEXT = random.Random(1).randbytes(26_000).hex()
+PAGE = (rendered("")[0], gzip.compress(TEXT.encode()))
+
+
+def renders_of(job, *, changing):
+    """A page that changes writes its bodies, has them summarised, and leaves a version."""
+    if not changing:
+        return PAGE, PAGE
+    return [
+        (PAGE[0], gzip.compress(f"<p>{job['leaseToken']} {device} {TEXT}".encode(), 1))
+        for device in job["deviceTypes"]
+    ]
 
 
 class Meter:
@@ -122,7 +133,8 @@ async def run_rota(temporal, postgres, options):
         async def slot():
             while True:
                 for job in (await rota.fleet("claim", json={"limit": 25, "waitMs": 30_000})).json:
-                    await rota.post_variants(job, PAGE, PAGE, leaseToken=job["leaseToken"])
+                    renders = renders_of(job, changing=options.changing)
+                    await rota.post_variants(job, *renders, leaseToken=job["leaseToken"])
                     meter.count += 1
 
         urls = [f"https://{host}/p/{number}" for number in range(options.workflows)]
@@ -175,4 +187,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workflows", type=int, default=300)
     parser.add_argument("--cache", type=int, default=150, help="below --workflows, wakes are cold")
+    parser.add_argument("--changing", action="store_true", help="every render differs")
     asyncio.run(main(parser.parse_args()))
