@@ -15,6 +15,7 @@ from rota.domain.errors import OutageError, describe_bug
 from rota.domain.events import Decision, Event, EventKind
 from rota.domain.messages import Facets, NextStep, OutsideRequest
 from rota.domain.metrics.renders import measure_change_lag, measure_decision
+from rota.domain.problems import failure_of
 from rota.domain.records import TargetState, UrlState
 from rota.domain.rotation.admission import ensure_job
 from rota.domain.rotation.apply import apply_event
@@ -135,7 +136,10 @@ class _Settlement:
             measure_decision(meter, self.state, event.result, decision, self.settings, self.now)
         self.state = decision.state
         self.handovers += decision.handovers
-        self.logged.append(LoggedDecision(event.accepted_at, event.kind, decision.summary))
+        failure = failure_of(event.result.variants) if event.result else None
+        self.logged.append(
+            LoggedDecision(event.accepted_at, event.kind, decision.summary, failure=failure)
+        )
 
     def file(self, request: OutsideRequest) -> None:
         file, summary = (

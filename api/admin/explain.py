@@ -1,32 +1,47 @@
 """Everything that Rota knows about one URL, read from PostgreSQL alone."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from api.admin.cadence import AdaptiveView
 from api.admin.common import Instant, admin_router
 from api.admin.urls import OneUrl, locate_or_refuse
 from api.services import UsesServices
 from rota.domain.events import EventKind
+from rota.domain.fleet.wire import Problem
 from rota.domain.freshness import ServeStatus, cause_of, serve_status
+from rota.domain.incidents.records import hold_name
+from rota.domain.incidents.reports import headline, what_to_do
 from rota.domain.keys import cache_key, rotation_id
+from rota.domain.pausing import ALL, part_of, pause_command
 from rota.domain.probe.records import ProbeState
 from rota.domain.probe.requests import rule_for
+from rota.domain.problems import RenderFailure
 from rota.domain.records import Job, Page, Phase, StrikeKind, TargetState
 from rota.domain.rotation.leases import misses_so_far
 from rota.domain.routes import RouteClass, route_name
+from rota.domain.scopes import Scope, host_of
 from rota.domain.serving.invalidation import scopes_over
+from rota.domain.settings import Settings
 from rota.domain.settings.fields import Duration
 from rota.domain.settings.probe_rules import ProbeRule
-from rota.store.decisions import read_decisions
+from rota.domain.summaries import PageSummary
+from rota.domain.times import readable_instant
+from rota.store.decisions import LoggedDecision, read_decisions
+from rota.store.hosts import slowed_hosts
+from rota.store.incidents import open_incidents, serves_until
 from rota.store.invalidations import latest_invalidation
 from rota.store.parking import read_parked
+from rota.store.pauses import list_pauses
 from rota.store.probe.states import read_probe_states
 from rota.store.states import read_state
+from rota.store.versions import read_versions
 from workflows.client import workflow_link
 
 router = admin_router()
@@ -65,6 +80,8 @@ class JobView(_FromRecord):
     claimable_at: Instant | None
     attempt: int
     misses: int
+    held_by: str | None
+    is_trial: bool
 
     @classmethod
     def of(cls, job: Job, now: datetime) -> "JobView":
@@ -80,15 +97,37 @@ class ParkedView(_FromRecord):
     parked_because: str
 
 
-class PageView(BaseModel):
+class VersionView(_FromRecord):
     device: str
     status: int
+    first_rendered_at: Instant
+    """A rollback to a later time can bring it back."""
+    rendered_at: Instant
+    summary: PageSummary | None
+    problems: list[Problem]
+
+
+class PageView(VersionView):
     cache_key: str
     serve_status: ServeStatus
     cause: str
     age_seconds: float
-    rendered_at: Instant
     expires_at: Instant
+    restored_at: Instant | None
+    """When an incident or a rollback put it back."""
+
+
+class FailureView(RenderFailure):
+    at: Instant
+
+
+class HoldView(BaseModel):
+    """An incident or a pause that keeps the URL's renders from the fleet."""
+
+    name: str
+    incident_id: int | None = None
+    reason: str
+    next_step: str
 
 
 class DecisionView(_FromRecord):
@@ -135,6 +174,13 @@ class Explanation(BaseModel):
     parked: list[ParkedView]
     last_change_at: Instant | None
     pages: list[PageView]
+    versions: list[VersionView]
+    """The earlier ones, newest first."""
+    failure: FailureView | None
+    """Of the latest render, if it failed."""
+    holds: list[HoldView]
+    slowed_until: Instant | None
+    """Its host answered with `Retry-After`, and gets no renders until then."""
     adaptive: AdaptiveView | None
     probe: ProbeView | None
     history: list[DecisionView]
@@ -145,27 +191,36 @@ async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
     """The URL's target, job and pages, and its latest decisions, newest first."""
     settings = services.settings
     location = locate_or_refuse(asked.url, settings)
+    scope = Scope(host_of(location.url), route_name(location.route))
     async with services.database.snapshot() as connection:
         state, now = await read_state(connection, location.url)
         history = await read_decisions(connection, location.url)
         parked = await read_parked(connection, location.url)
         invalidated_at = await latest_invalidation(connection, scopes_over(location.route))
         probed = (await read_probe_states(connection, [location.url]))[location.url]
+        versions = (await read_versions(connection, [location.url]))[location.url]
+        holds = await _holds(connection, location.url, settings)
+        slowed_until = (await slowed_hosts(connection)).get(host_of(location.url))
+        kept_until = {
+            device: await serves_until(connection, scope, page.rendered_at)
+            for device, page in state.pages.items()
+        }
     rule = rule_for(location.url, settings.change_probe.working_rules)
     verification = (probed.verified_at, probed.verified_record_at)
 
     def page_view(page: Page) -> PageView:
         known = (page, state.last_change_at, invalidated_at, now, settings)
-        status = serve_status(*known, verification)
+        until = kept_until[page.device]
+        until = until if until and until > now else None
+        status = serve_status(*known, verification, until)
         return PageView(
-            device=page.device,
-            status=page.status,
+            **dict(VersionView.model_validate(page)),
             cache_key=cache_key(page.url, page.device),
             serve_status=status,
-            cause=cause_of(status, page, state.last_change_at, invalidated_at),
+            cause=cause_of(status, page, state.last_change_at, invalidated_at, until),
             age_seconds=(now - page.rendered_at).total_seconds(),
-            rendered_at=page.rendered_at,
             expires_at=page.expires_at,
+            restored_at=page.restored_at,
         )
 
     return Explanation(
@@ -184,7 +239,38 @@ async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
         parked=[ParkedView.model_validate(event) for event in parked],
         last_change_at=state.last_change_at,
         pages=[page_view(page) for _, page in sorted(state.pages.items())],
+        versions=[VersionView.model_validate(version) for version in versions],
+        failure=_latest_failure(history),
+        holds=holds,
+        slowed_until=slowed_until,
         adaptive=AdaptiveView.of(state, settings, now),
         probe=ProbeView.of(rule, probed) if rule else None,
         history=[DecisionView.model_validate(decision) for decision in history],
     )
+
+
+def _latest_failure(history: Sequence[LoggedDecision]) -> FailureView | None:
+    latest = next((one for one in history if one.kind is EventKind.RESULT), None)
+    return FailureView(**dict(latest.failure), at=latest.at) if latest and latest.failure else None
+
+
+async def _holds(connection: AsyncConnection, url: str, settings: Settings) -> list[HoldView]:
+    """All that cover the URL. `held_by` names only one, and only once a claim has met the job."""
+    holds = [
+        HoldView(
+            name=hold_name(incident.id),
+            incident_id=incident.id,
+            reason=f"Incident {incident.id} lets only trials render: {headline(incident)}.",
+            next_step=what_to_do(incident, settings),
+        )
+        for incident in await open_incidents(connection)
+        if incident.scope.covers(url, settings)
+    ]
+    for pause in await list_pauses(connection):
+        scope = pause["scope"]
+        part = Scope() if scope == ALL else part_of(scope)
+        if pause["paused"] and part and part.covers(url, settings):
+            reason = f"{pause['set_by']} paused {part} at {readable_instant(pause['set_at'])}."
+            next_step = f"It renders again after `{pause_command('resume', scope)}`."
+            holds.append(HoldView(name=f"pause:{scope}", reason=reason, next_step=next_step))
+    return holds

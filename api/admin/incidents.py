@@ -18,6 +18,8 @@ from workflows.client import workflow_link
 
 MAX_ID = 10**15
 
+Cursor = Annotated[str, Query(pattern="^[0-9]{0,16}$")]
+
 log = structlog.get_logger()
 router = admin_router()
 
@@ -84,9 +86,7 @@ class Acceptance(AdminRequest):
 
 @router.get("/incidents")
 async def list_incidents(
-    services: UsesServices,
-    cursor: Annotated[str, Query(pattern="^[0-9]{0,16}$")] = "",
-    limit: Limit = 50,
+    services: UsesServices, cursor: Cursor = "", limit: Limit = 50
 ) -> Paged[IncidentView]:
     """Newest first."""
     async with services.database.snapshot() as connection:

@@ -6,13 +6,24 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from fastapi import Response
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from api.admin import config, explain, invalidations, overview, pause, probe, requests, sitemaps
+from api.admin import (
+    config,
+    explain,
+    incidents,
+    invalidations,
+    overview,
+    pause,
+    probe,
+    requests,
+    sitemaps,
+)
 from api.admin.urls import OneUrl, address_or_refuse
 from api.console import formats
 from api.services import Services
 from rota.domain.errors import ConflictError
+from rota.domain.incidents.reports import AFTER_ACCEPTING
 from rota.domain.pausing import ALL
 
 
@@ -121,6 +132,34 @@ class Resume(_OnPause):
     async def preview(self, services: Services, author: str) -> Preview:
         effect = "This scope is unset. Jobs are granted again, unless another scope pauses them."
         return Preview("Resume rendering", effect, await self._facts(services))
+
+
+class AcceptIncident(Action):
+    view = "incidents"
+    done = f"The incident is accepted. {AFTER_ACCEPTING}"
+    id: int = Field(ge=0, le=incidents.MAX_ID)
+
+    @property
+    def query(self) -> dict[str, str]:
+        return {"id": str(self.id)}
+
+    async def preview(self, services: Services, author: str) -> Preview:
+        one = await incidents.show_incident(self.id, services)
+        effect = (
+            "The site's new state becomes the truth. The held pages render again, and crawlers "
+            "get whatever the site shows, in place of the last good pages. Those that are gone "
+            "are dropped. If the site is only broken, fix it instead."
+        )
+        facts = {
+            "Incident": f"{one.id}: {one.headline}",
+            "Since": formats.instant(one.began_at),
+            "Renders held": formats.count(one.held),
+        }
+        refusal = one.ending and f"it is over: {one.ending}"
+        return Preview("Accept this incident", effect, facts, refusal, is_drastic=True)
+
+    async def perform(self, services: Services, author: str) -> None:
+        await incidents.accept_incident(incidents.Acceptance(id=self.id), services, author)
 
 
 class Invalidate(Action):
@@ -256,6 +295,7 @@ ACTIONS: dict[str, type[Action]] = {
     "mark-changed": MarkChanged,
     "pause": Pause,
     "resume": Resume,
+    "accept-incident": AcceptIncident,
     "invalidate": Invalidate,
     "clear-invalidation": ClearInvalidation,
     "set-override": SetOverride,

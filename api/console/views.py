@@ -1,4 +1,4 @@
-"""The eight views. Each asks the admin API, so none reads more as the site grows."""
+"""The views. Each asks the admin API, so none reads more as the site grows."""
 
 from typing import Annotated
 
@@ -8,6 +8,7 @@ from api.admin import (
     cadence,
     config,
     explain,
+    incidents,
     invalidations,
     overview,
     pages,
@@ -28,12 +29,28 @@ from api.services import Services, UsesServices
 from rota.domain.errors import BadInputError
 from rota.domain.serving.invalidation import known_scopes
 
+MAX_INCIDENTS_IN_FULL = 3
+
 router = console_router()
 
 
 @router.get("")
 async def health_view(request: Request, services: UsesServices) -> Response:
     return await _view(request, services, "health", alerts=await overview.alerts(services))
+
+
+@router.get("/incidents")
+async def incidents_view(
+    request: Request,
+    services: UsesServices,
+    chosen: Annotated[int | None, Query(alias="id", ge=0, le=incidents.MAX_ID)] = None,
+    cursor: incidents.Cursor = "",
+) -> Response:
+    numbers = [one.id for one in (await overview.overview(services)).incidents]
+    numbers = numbers[:MAX_INCIDENTS_IN_FULL] if chosen is None else [chosen]
+    shown = [await incidents.show_incident(number, services) for number in numbers]
+    history = await incidents.list_incidents(services, cursor)
+    return await _view(request, services, "incidents", shown=shown, history=history)
 
 
 @router.get("/traffic")

@@ -5,7 +5,8 @@ from typing import Any
 import typer
 
 from cli.admin_client import AdminClient
-from cli.commands.status import PANEL
+from cli.commands.incidents import content_line, problem_line
+from cli.commands.status import PANEL, Field, slowed_line
 from cli.options import DEFAULT_DATA, Config, Data, Json
 from cli.output import console, print_fields, print_json
 
@@ -18,7 +19,7 @@ app = typer.Typer()
 def explain(
     url: str, config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = False
 ) -> None:
-    """Show a URL's state, its pages and the latest decisions about it."""
+    """Show a URL's state, its pages and their problems, its versions and latest decisions."""
     found = AdminClient.find(config, data).call("POST", "explain", {"url": url})
     if as_json:
         print_json(found)
@@ -31,6 +32,8 @@ def explain(
             ("Target", _target(found)),
             ("Sitemap", (found["target"] or {}).get("sitemap_url")),
             ("Phase", found["phase"] and f"{found['phase']} ({job['reason']})"),
+            *(field for hold in found["holds"] for field in _hold(hold)),
+            ("Slowed", found["slowed_until"] and slowed_line("its host", found["slowed_until"])),
             ("Due", found["due_at"]),
             ("Cadence", job.get("cadence")),
             ("Adaptive", found["adaptive"] and _adaptive(found["adaptive"])),
@@ -43,9 +46,23 @@ def explain(
             ("Workflow", (found["workflow_link"] or found["workflow_id"]) if job else None),
         ]
     )
+    if failure := found["failure"]:
+        devices = " and ".join(failure["devices"])
+        console.print(f"The latest render failed on {devices}, at {failure['at']}", style="bold")
+        problems = [("Problem", problem_line(problem)) for problem in failure["problems"]]
+        print_fields([("Error", failure["error"]), *problems])
     if found["pages"]:
         console.print("Pages", style="bold")
-        print_fields((page["device"], _page(page)) for page in found["pages"])
+        print_fields(field for page in found["pages"] for field in _version(page, _page(page)))
+    if found["versions"]:
+        console.print("Earlier versions", style="bold")
+        print_fields(
+            field
+            for one in found["versions"]
+            for field in _version(
+                one, f"rendered {one['first_rendered_at']} to {one['rendered_at']}"
+            )
+        )
     if found["history"]:
         console.print("Latest decisions", style="bold")
         print_fields((made["at"], made["summary"]) for made in found["history"][:DECISIONS_SHOWN])
@@ -70,4 +87,17 @@ def _adaptive(found: dict[str, Any]) -> str:
 
 
 def _page(page: dict[str, Any]) -> str:
-    return f"{page['serve_status']}: {page['cause']}; rendered {page['rendered_at']}"
+    restored = f", restored {page['restored_at']}" if page["restored_at"] else ""
+    return f"{page['serve_status']}: {page['cause']}; rendered {page['rendered_at']}{restored}"
+
+
+def _version(page: dict[str, Any], first_line: str) -> list[Field]:
+    return [
+        (page["device"], first_line),
+        ("", page["summary"] and content_line(page["summary"])),
+        *(("", problem_line(problem)) for problem in page["problems"]),
+    ]
+
+
+def _hold(hold: dict[str, Any]) -> list[Field]:
+    return [("Held", hold["reason"]), ("Next step", hold["next_step"])]

@@ -9,6 +9,7 @@ from cli.options import DEFAULT_DATA, Config, Data, Json
 from cli.output import console, print_fields, print_json, print_rows
 from cli.watching import View
 from rota.domain.errors import NotFoundError
+from rota.domain.text import one_line
 
 TRIALS_SHOWN = 5
 
@@ -59,10 +60,7 @@ def accept(
         print_json(incident)
         return
     console.print(f"Incident {number} is accepted: {incident['headline']}.")
-    console.print(
-        "Only the pages that it held render again now, and the others at their usual time. "
-        "After a relaunch, `rota revalidate --all` renders them all."
-    )
+    console.print(incident["what_to_do"])
 
 
 def problem_line(problem: View) -> str:
@@ -70,12 +68,17 @@ def problem_line(problem: View) -> str:
     return f"{problem['kind']}: {problem['message']}{where}"
 
 
-def content_line(page: View | None, if_none: str = "no page") -> str:
+def content_line(page: View | None) -> str:
     """Of a summary, or of an example's preview."""
     if page is None:
-        return if_none
+        return "no page"
     texts = (f'{name} "{page[name]}"' if page[name] else f"no {name}" for name in ("title", "h1"))
-    return f"{', '.join(texts)}, words: {page['words']:,}, links: {page['links']:,}"
+    prices = [
+        one_line(f"{price} {currency or ''}")
+        for _, price, currency, _ in page.get("offers", ())[:1]
+        if price
+    ]
+    return ", ".join([*texts, *prices, f"words: {page['words']:,}", f"links: {page['links']:,}"])
 
 
 def _foremost(client: AdminClient) -> int:

@@ -39,7 +39,10 @@ def status(config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = Fal
         [
             *_counts(overview),
             *_few("Paused", [_pause(one) for one in overview["pauses"] if one["paused"]]),
-            *_few("Slowed", list(map(slowed_line, overview["slowed_hosts"]))),
+            *_few(
+                "Slowed",
+                [slowed_line(one["host"], one["until"]) for one in overview["slowed_hosts"]],
+            ),
             *_few("Withheld", [_invalidation(one) for one in overview["invalidations"]]),
             *_few("Sitemap", list(map(_root, roots))),
             ("Probe", _probe(probe)),
@@ -61,10 +64,8 @@ def dismiss(config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = Fa
         console.print(f"{answer['dismissed']} parked events dismissed.")
 
 
-def slowed_line(slowed: View) -> str:
-    return (
-        f"{slowed['host']} answered with Retry-After, so it gets no renders until {slowed['until']}"
-    )
+def slowed_line(host: str, until: str) -> str:
+    return f"{host} answered with Retry-After, so it gets no renders until {until}"
 
 
 def _print_incidents(incidents: list[View]) -> None:

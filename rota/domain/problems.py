@@ -3,7 +3,18 @@
 import re
 from collections.abc import Sequence
 
-from rota.domain.fleet.wire import Problem, ProblemKind, Readiness, RenderError, Variant
+from pydantic import BaseModel, ConfigDict
+
+from rota.domain.events import StagedVariant
+from rota.domain.fleet.wire import (
+    MAX_PROBLEMS,
+    Outcome,
+    Problem,
+    ProblemKind,
+    Readiness,
+    RenderError,
+    Variant,
+)
 from rota.domain.summaries import PageSummary
 from rota.domain.text import one_line
 
@@ -11,11 +22,41 @@ BROKEN = "BROKEN"
 """The error code of a render that shows a fault of the site in place of the page."""
 REJECTED = "REJECTED"
 """That of a render which a new problem has made worse than the stored page."""
+MAX_ERROR_CHARS = 1000
 
 _SITE_FAULTS = (ProblemKind.SCRIPT, ProblemKind.EXCEPTION, ProblemKind.REQUEST)
 _REPORT_MODE_EXIT = "observed"
 # Ids, build hashes and timestamps differ between two sightings of one problem.
 _VARYING = re.compile(r"\w*\d\w*")
+
+
+class RenderFailure(BaseModel):
+    """What a decision's one line has no room for. It is stored, so only add defaulted fields."""
+
+    model_config = ConfigDict(frozen=True)
+
+    devices: tuple[str, ...]
+    error: str
+    """That of the first device."""
+    problems: tuple[Problem, ...]
+
+
+def failure_of(variants: Sequence[StagedVariant]) -> RenderFailure | None:
+    """None unless a device gave no page, and either an error or problems."""
+    failed = [
+        variant
+        for variant in variants
+        if variant.outcome != Outcome.RENDERED and (variant.error or variant.problems)
+    ]
+    if not failed:
+        return None
+    distinct = {one.summary: one for variant in failed for one in variant.problems}
+    message = failed[0].error and failed[0].error.message
+    return RenderFailure(
+        devices=tuple(variant.device_type for variant in failed),
+        error=one_line(message or failed[0].what_happened, MAX_ERROR_CHARS),
+        problems=tuple(distinct.values())[:MAX_PROBLEMS],
+    )
 
 
 def site_faults(problems: Sequence[Problem]) -> list[Problem]:

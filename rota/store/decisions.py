@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, delete, insert, literal_column, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.events import EventKind
+from rota.domain.problems import RenderFailure
 from rota.store.rows import from_row, to_row
 from rota.store.tables.rotation import decisions
 
@@ -33,6 +34,7 @@ class LoggedDecision:
     kind: EventKind
     summary: str
     signal_key: str | None = None
+    failure: RenderFailure | None = None
 
 
 async def log_decisions(

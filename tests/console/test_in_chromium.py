@@ -1,11 +1,15 @@
 """An operator at work, in a real browser."""
 
+from html import escape
+
 from playwright.async_api import expect
 
 from api.console.pages import VIEWS
-from tests.support.client import ADMIN_TOKEN, FLEET_PASSWORD
+from tests.support.client import ADMIN_TOKEN, FLEET_PASSWORD, rendered
 from tests.support.probing import ROUTES, ProbedShop, product_rule
+from tests.support.scripted_shop import ScriptedShop
 from tests.support.sitemaps import Maps
+from tests.support.waiting import until
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -156,3 +160,38 @@ async def test_markup_stays_text(rota, site, tab):
     assert answer.headers["content-type"].startswith("text/plain")
     assert answer.headers["x-content-type-options"] == "nosniff"
     assert MARKUP in await answer.text()
+
+
+async def test_an_operator_finds_an_incident_reads_it_and_accepts_it(start_rota, site, tab):
+    text = f"{escape(MARKUP)} is sorry"
+    problem = {"kind": "console", "message": MARKUP, "url": MARKUP}
+    broken = rendered(f"<title>{text}</title><main><h1>{text}</h1></main>", problems=[problem])
+    rota = await start_rota(incidents={"check_interval": "300ms"})
+    shop = ScriptedShop(rota, [site.url(f"/p/{number}") for number in range(4)])
+    async with shop.rendering():
+        await rota.add(*shop.urls)
+        await shop.all_serve("10 EUR")
+        shop.deploy = lambda url: broken
+        await shop.ask(*shop.urls)
+        await shop.incident()
+        await until(lambda: rota.count("regressions WHERE tried_at IS NOT NULL"))
+
+        await log_in(tab, rota)
+        await follow(tab, "See what to do")
+        await expect(tab.locator(".verdict")).to_contain_text("have lost their content")
+        await expect(tab.locator(".sample.ok").first).to_contain_text("31 words")
+        after = await tab.locator(".sample.bad").first.inner_text()
+        assert after.count(MARKUP) == 5
+        await expect(tab.locator("main")).to_contain_text("still bad")
+
+        await follow(tab, url := await tab.locator(".example a").first.inner_text())
+        await expect(tab.locator("main")).to_contain_text("Incident 1 lets only trials render")
+        await follow(tab, "See the incident")
+        await act(tab, "Accept")
+        await expect(tab.locator(".verdict")).to_contain_text("is over: Ada accepted it")
+        await shop.all_serve("is sorry")
+
+    await follow(tab, url)
+    await expect(tab.get_by_role("row", name="earlier").first).to_contain_text("10 EUR")
+    current = await tab.get_by_role("row", name="current").first.inner_text()
+    assert current.count(MARKUP) == 4

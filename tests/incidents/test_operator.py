@@ -1,8 +1,8 @@
 """What an operator sees of an incident, and does about it."""
 
-from tests.support.client import ADMIN_TOKEN, failed
+from tests.support.client import ADMIN_TOKEN, failed, rendered
 from tests.support.incident_rows import active_incident
-from tests.support.pages import BAD_DEPLOYS
+from tests.support.pages import API_DOWN, APOLOGY, BAD_DEPLOYS, EXCEPTION, good
 from tests.support.waiting import until
 
 
@@ -107,3 +107,42 @@ async def test_incidents_are_paged_and_a_bad_id_changes_nothing(bridge, site):
         assert (await read(bridge, "overview"))["incidents"] == []
         assert (await bridge.admin("incidents/3", method="GET")).status == 404
         assert "RotaIncident" not in await firing(bridge)
+
+
+async def test_explain_names_problems_versions_holds_and_what_crawlers_get(start_shop, site, shell):
+    shop = await start_shop(1, deploy=lambda url: good(url, problems=[EXCEPTION]))
+    rota, (url,) = shop.rota, shop.urls
+    as_operator(shell, rota)
+    assert (await shop.render(url, lambda url: good(url, 11)))["failure"] is None
+    api_down = {**API_DOWN, "url": "/api/" + "long/" * 40 + "\x1b[2Jend"}
+    await shop.render(url, lambda _: rendered(APOLOGY, problems=[api_down, EXCEPTION]))
+    await rota.sql("UPDATE pages SET expires_at = now() - interval '30 days'")
+    await rota.sql("UPDATE hosts SET slowed_until = now() + interval '1 hour'")
+    await rota.admin("pause", {"paused": True, "scope": f"host:{site.host}"})
+    await rota.admin("pause", {"paused": True, "scope": f"url:{url}0"})
+
+    async def both_say(status):
+        assert {page["serve_status"] for page in (await rota.explain(url))["pages"]} == {status}
+        await rota.crawl_when(url, lambda answer: answer.cache == status)
+
+    async with active_incident(rota, site.host, "default"):
+        await both_say("swr")
+        shown = (await shell.run("explain", url)).out
+        await rota.sql("UPDATE incidents SET serves_until = now() + interval '1 hour'")
+    for text in (
+        "long/" * 40 + " [2Jend",
+        'title "0", h1 "0", 10 EUR',
+        "Incident 1 lets only trials render",
+        f"`rota resume --scope host:{site.host}`",
+        "its host answered with Retry-After",
+        "an incident keeps it served",
+    ):
+        assert text in shown
+    assert shown.count("exception: TypeError: product is undefined") == 3  # Also in each version.
+    assert [hold["name"] for hold in (await rota.explain(url))["holds"]] == [
+        f"pause:host:{site.host}"
+    ]
+    await both_say("swr")
+    await rota.sql("UPDATE incidents SET serves_until = now()")
+    await rota.sql("UPDATE pages SET status = status")  # The cache does not expect the edit above.
+    await both_say("stale")

@@ -4,7 +4,12 @@ from rota.domain.incidents.records import Example, Incident, IncidentState, Prev
 from rota.domain.incidents.trials import Progress, accepts_at
 from rota.domain.settings import Settings
 from rota.domain.text import markdown_text, one_line
-from rota.domain.times import format_duration, format_instant
+from rota.domain.times import format_duration, readable_instant
+
+AFTER_ACCEPTING = (
+    "Only the pages that it held render again now, and the others at their usual time. "
+    "After a relaunch, `rota revalidate --all` renders them all."
+)
 
 
 def headline(incident: Incident) -> str:
@@ -29,32 +34,35 @@ def status_line(incident: Incident, progress: Progress) -> str:
     if not incident.is_active:
         return f"{incident.state}: {incident.ending}"
     if incident.state is IncidentState.OPENING:
-        is_reading = progress.is_reading_sitemaps
-        return "opening: " + ("are the pages still in their sitemap?" if is_reading else "undone")
+        if progress.is_reading_sitemaps:
+            return "opening: checking that the bad pages are still in their sitemap"
+        return "opening: the bad results are undone"
     if not progress.trials:
-        return "open: no trial has come back yet"
+        return "open: waiting for the first trial render"
     good = sum(trial.is_good for trial in progress.trials)
-    return f"open: {good} of the last {len(progress.trials)} trials were good"
+    site = "may be recovering" if progress.trials[0].is_good else "is still bad"
+    return f"open: the site {site} (good trials: {good} of {len(progress.trials)})"
 
 
 def what_rota_does(incident: Incident, held: int, settings: Settings) -> str:
-    restored = f"It undid the bad results of {incident.restored:,} URLs."
+    restored = f"Rota undid the bad results of {_counted(incident.restored, 'URL')}."
     if not incident.is_active:
-        return f"{restored} The pages that it held up render again, and apply as usual."
+        return f"{restored} When the incident ended, it released the renders that it had held."
     return (
         "Crawlers get the last good pages, also past their expiry, and bad results change nothing."
-        f" {restored} It holds {held:,} due renders back, and tries a few pages every"
-        f" {format_duration(settings.incidents.check_interval)}."
+        f" {restored} It holds {_counted(held, 'due render')} back, and every"
+        f" {format_duration(settings.incidents.check_interval)} it renders a few pages as a trial."
     )
 
 
 def what_to_do(incident: Incident, settings: Settings) -> str:
+    """It holds no text from the site, and is valid Markdown."""
     if not incident.is_active:
-        return "Nothing."
+        return AFTER_ACCEPTING if incident.state is IncidentState.ACCEPTED else "Nothing."
     return (
         "Fix the site, and the incident closes by itself. If the change is meant, as in a "
         f"relaunch, run `rota incident accept {incident.id}`. Otherwise Rota accepts it at "
-        f"{format_instant(accepts_at(incident, settings.incidents))}."
+        f"{readable_instant(accepts_at(incident, settings.incidents))}."
     )
 
 
@@ -69,12 +77,14 @@ def details_of(incident: Incident, progress: Progress, held: int, settings: Sett
     """Markdown, for the workflow's current details."""
     facts = [
         ("What happened", f"{headline(incident)}."),
-        ("Since", format_instant(incident.began_at)),
+        ("Since", readable_instant(incident.began_at)),
         ("State", status_line(incident, progress)),
         ("What Rota does", what_rota_does(incident, held, settings)),
-        ("What to do", what_to_do(incident, settings)),
     ]
     lines = [f"**{name}:** {markdown_text(text)}" for name, text in facts]
+    lines.append(f"**What to do:** {what_to_do(incident, settings)}")
+    if incident.is_active:
+        lines.append("To accept it from here, send this workflow the `accept` signal.")
     examples = (
         ["**Examples:**", *map(_example_item, incident.examples)] if incident.examples else []
     )

@@ -26,6 +26,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from rota.domain.events import EventKind
 from rota.domain.fleet.wire import Problem
+from rota.domain.problems import RenderFailure
 from rota.domain.records import Phase, StrikeKind, TargetState
 from rota.domain.summaries import PageSummary
 from rota.store.tables.base import Document, Url, instant, metadata, word
@@ -221,6 +222,7 @@ decisions = Table(
     Column("kind", word(EventKind), nullable=False),
     Column("summary", Text, nullable=False),
     Column("signal_key", Text),
+    Column("failure", Document(RenderFailure)),
 )
 
 visits = Table(
