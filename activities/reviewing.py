@@ -76,8 +76,9 @@ async def review(
             if regression
             else delete_regression(connection, url)
         )
-        if incident:
-            await wake_incident(connection, incident.id)
+    # A good round is followed at once only if its last trial wakes it, whichever page that is of.
+    if incident and (regression != known or any(job.is_trial for job in state.jobs.values())):
+        await wake_incident(connection, incident.id)
     return Review(
         decision, assessment.event, regression, tuple(one for one in sample if one != url)
     )

@@ -1,8 +1,13 @@
 """Incidents on real Temporal and PostgreSQL, with a scripted fleet."""
 
+import asyncio
+from contextlib import AsyncExitStack
+
 import pytest
 
+from rota.process.lifecycle import within
 from tests.support.client import failed, rendered
+from tests.support.incident_rows import active_incident
 from tests.support.pages import BAD_DEPLOYS, good, product_html, prose
 from tests.support.sitemaps import Maps
 from tests.support.waiting import until
@@ -176,3 +181,17 @@ async def test_with_incidents_off_a_bad_result_applies(start_shop):
     await shop.ask(*shop.urls)
     await shop.quiet()
     assert [await shop.rota.count(name) for name in ("targets", "incidents")] == [0, 0]
+
+
+async def test_every_trial_wakes_the_incident_so_that_a_good_round_is_followed_at_once(
+    start_shop, site
+):
+    """Also that of a requested page which never went bad, and may be the last of its round."""
+    shop, woken = await start_shop(1), asyncio.Event()
+    async with active_incident(shop.rota, site.host), AsyncExitStack() as closing:
+        listener = await shop.rota.connect_database()
+        closing.push_async_callback(listener.close)
+        await listener.add_listener("rota_incidents", lambda *_: woken.set())
+        await shop.rota.sql("UPDATE jobs SET is_trial = true")
+        await shop.render(shop.urls[0], repriced)
+        await within(woken.wait(), 20)
