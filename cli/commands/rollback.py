@@ -1,6 +1,6 @@
 """`rota rollback`: serve earlier versions again, after damage that no rule can see."""
 
-import sys
+import os
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -63,7 +63,7 @@ def rollback(
         raise typer.BadParameter("give either a URL, or --route, --host or both")
     client = AdminClient.find(config, data)
     if pause is None:
-        can_ask = sys.stdin.isatty() and not (dry_run or as_json)
+        can_ask = os.isatty(0) and not (dry_run or as_json)
         pause = can_ask and typer.confirm(_QUESTION, default=True, err=True)
     scope = {"url": url, "route": route, "host": host}
     view = client.call(
