@@ -7,7 +7,6 @@ import typer
 from cli.admin_client import AdminClient
 from cli.options import DEFAULT_DATA, Config, Data, Json
 from cli.output import console, print_json
-from rota.domain.pausing import ALL, normalise_scope, part_of
 
 PANEL = "Control the fleet"
 
@@ -15,6 +14,8 @@ app = typer.Typer()
 
 
 def _check_scope(text: str) -> str:
+    from rota.domain.pausing import normalise_scope  # Slow, and other commands do not need it.
+
     try:
         return normalise_scope(text)
     except ValueError as error:
@@ -32,7 +33,7 @@ Scope = Annotated[
 
 @app.command(rich_help_panel=PANEL)
 def pause(
-    scope: Scope = ALL, config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = False
+    scope: Scope = "all", config: Config = None, data: Data = DEFAULT_DATA, as_json: Json = False
 ) -> None:
     """Stop granting jobs. Renders under way finish, and pages are still served."""
     client = AdminClient.find(config, data)
@@ -41,7 +42,7 @@ def pause(
 
 @app.command(rich_help_panel=PANEL)
 def resume(
-    scope: Scope = ALL,
+    scope: Scope = "all",
     override: Annotated[
         bool, typer.Option("--override", help="Keep this bridge running while all is paused.")
     ] = False,
@@ -50,6 +51,8 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Lift the pause of a scope. One on another scope still holds."""
+    from rota.domain.pausing import ALL, part_of
+
     if override and (scope == ALL or part_of(scope)):
         raise typer.BadParameter("--override needs --scope with a bridge's hostname")
     body = {"paused": False if override else None, "scope": scope}
@@ -57,6 +60,8 @@ def resume(
 
 
 def _report(answer: dict[str, Any], as_json: bool) -> None:
+    from rota.domain.pausing import ALL, part_of
+
     if as_json:
         print_json(answer)
         return

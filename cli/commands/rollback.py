@@ -12,7 +12,6 @@ from cli.options import DEFAULT_DATA, Config, Data, Json
 from cli.output import console, print_json
 from cli.watching import View, watch
 from rota.domain.errors import RotaError
-from rota.domain.pausing import pause_command
 from rota.domain.times import parse_past
 
 _COUNTS = {
@@ -87,6 +86,8 @@ def _counts(view: View) -> str:
 
 
 def _report(view: View) -> None:
+    from rota.domain.pausing import pause_command  # Slow, and other commands do not need it.
+
     scope = view["scope"]
     console.print(f"{scope}, as it was before {view['before']}: {_counts(view)}.")
     if view["dry_run"]:
