@@ -13,7 +13,13 @@ from activities.operations import keep_beating
 from rota.domain.errors import ConflictError, NotFoundError
 from rota.domain.events import EventKind
 from rota.domain.incidents.records import Incident, IncidentState, Regression
-from rota.domain.incidents.regressions import lookalike_regression, undo
+from rota.domain.incidents.regressions import (
+    DOUBT_SUMMARY,
+    doubted,
+    lookalike_regression,
+    precedes,
+    undo,
+)
 from rota.domain.incidents.reports import details_of, log_fields, status_line
 from rota.domain.incidents.trials import Progress, advance, as_trial, next_check, trials_to_offer
 from rota.domain.messages import IncidentProgress, IncidentRef
@@ -101,10 +107,10 @@ async def _undo(
         await read_regressions(connection, urls),
         await read_versions(connection, urls),
     )
-    taken, undone = [], []
+    taken, undone, made_due = [], [], []
     for state in states:
         regression = known.get(state.url)
-        if regression is None or regression.at < incident.began_at:
+        if regression is None or precedes(regression, incident):
             regression = lookalike_regression(state, versions[state.url], incident, settings)
         if regression and not regression.incident_id and incident.route in (None, regression.route):
             regression = await _still_listed(connection, state, regression)
@@ -112,6 +118,9 @@ async def _undo(
             after = undo(state, regression, versions[state.url], reason, settings, now)
             if (after.target, after.pages) != (state.target, state.pages):
                 undone.append((state, after))
+        elif (after := doubted(state, incident, settings, now)) != state:
+            made_due.append((state, after))
+    await save_and_wake(connection, made_due, EventKind.REFRESH, DOUBT_SUMMARY, now)
     await save_regressions(connection, taken)
     await save_restores(connection, undone, versions, reason, now)
     if taken:

@@ -10,7 +10,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from rota.domain.events import Decision, Event
 from rota.domain.incidents.detection import RecentResult, detect, observe, windows_to_sample
 from rota.domain.incidents.records import Incident, Regression
-from rota.domain.incidents.regressions import Context, assess, decide, text_change, undo_period
+from rota.domain.incidents.regressions import (
+    Context,
+    assess,
+    decide,
+    ignore_if_late,
+    text_change,
+    undo_period,
+)
 from rota.domain.records import UrlState
 from rota.domain.scopes import Scope, host_of, route_of
 from rota.domain.settings import Settings
@@ -46,6 +53,7 @@ class Review:
 async def review(
     connection: AsyncConnection, state: UrlState, event: Event, settings: Settings, now: datetime
 ) -> Review:
+    assert event.result is not None
     url, host, route = state.url, host_of(state.url), route_of(state.url, settings)
     is_troubled, lookalikes = await glance(
         connection, url, Scope(host, route), text_change(state, event), now - undo_period(state)
@@ -61,11 +69,15 @@ async def review(
     context = Context(
         regression=known,
         versions=(await read_versions(connection, [url]))[url] if known else (),
-        incidents=await incidents_of_host(connection, host, now - VERSIONS_KEPT_FOR),
+        incidents=await incidents_of_host(
+            connection, host, now - VERSIONS_KEPT_FOR, event.result.began_at
+        ),
         windows=await read_windows(connection, host, route),
         lookalikes=lookalikes,
     )
     assessment = assess(state, event, context, settings, now)
+    if ignored := ignore_if_late(state, assessment, context, settings, now):
+        return Review(ignored, assessment.event)
     incident, sample = context.incident_over(url, settings), tuple[str, ...]()
     if assessment.recent and not incident and settings.incidents.enabled:
         incident, sample = await _observe(connection, host, assessment.recent, context, settings)

@@ -47,11 +47,12 @@ async def open_incidents(connection: AsyncConnection) -> list[Incident]:
 
 
 async def incidents_of_host(
-    connection: AsyncConnection, host: str, accepted_since: datetime
+    connection: AsyncConnection, host: str, accepted_since: datetime, closed_since: datetime
 ) -> list[Incident]:
-    """The active one, and those that were accepted lately."""
+    """The active one, and those that were accepted or have closed lately."""
     is_accepted = incidents.c.state == IncidentState.ACCEPTED
     matters = IS_ACTIVE | (is_accepted & (incidents.c.ended_at > accepted_since))
+    matters |= incidents.c.ended_at > closed_since
     return await _read(connection, select(incidents).where(incidents.c.host == host, matters))
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, bindparam, delete, exists, func, or_, select, text, union
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from rota.domain.incidents.detection import BAD_PAGES, SAMPLE_SIZE, WHOLE_HOST, Window
+from rota.domain.incidents.detection import BAD_PAGES, LOOK_BACK, SAMPLE_SIZE, WHOLE_HOST, Window
 from rota.domain.incidents.records import Incident, Regression
 from rota.domain.records import Phase, TargetState
 from rota.domain.scopes import Scope
@@ -76,10 +76,12 @@ async def delete_regression(connection: AsyncConnection, url: str) -> None:
 
 
 async def urls_to_undo(connection: AsyncConnection, incident: Incident, limit: int) -> list[str]:
+    """Those whose bad result does not come too early, as `precedes` has it."""
     query = select(regressions.c.url).where(
         regressions.c.incident_id.is_(None),
         regressions.c.host == incident.host,
-        regressions.c.at >= incident.began_at,
+        regressions.c.at >= incident.began_at - LOOK_BACK,
+        or_(regressions.c.at >= incident.began_at, regressions.c.good_versions == {}),
     )
     if incident.route:
         query = query.where(regressions.c.route == incident.route)

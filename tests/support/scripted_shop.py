@@ -11,6 +11,7 @@ class ScriptedShop:
         self.deploy = deploy
         self.renders = []
         self.is_stock = False
+        self._held_back = {}
 
     def rendering(self):
         return in_background(self._render())
@@ -18,6 +19,9 @@ class ScriptedShop:
     async def _render(self):
         while True:
             for job in (await self.rota.fleet("claim", json={"limit": 1, "waitMs": 5000})).json:
+                if self._held_back.get(job["url"], job) is None:
+                    self._held_back[job["url"]] = job
+                    continue
                 variant, body = self.deploy(job["url"])
                 # A stock worker's timing differs, or its result would look like a resend.
                 render = {**variant, "renderTime": len(self.renders) / 1000}, body
@@ -28,6 +32,12 @@ class ScriptedShop:
     async def ask(self, *urls):
         for url in urls:
             assert (await self.rota.admin("revalidate", {"url": url})).status == 200
+
+    async def hold_back(self, url):
+        """Asks for a render, and gives its leased job to the caller to finish."""
+        self._held_back[url] = None
+        await self.ask(url)
+        return await until(lambda: self._held_back[url])
 
     async def render(self, url, deploy=None):
         """One render, applied."""

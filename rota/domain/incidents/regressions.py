@@ -11,7 +11,13 @@ from datetime import datetime, timedelta
 from rota.domain.events import Decision, Event, EventKind, StagedVariant
 from rota.domain.freshness import is_wrong
 from rota.domain.incidents.comparing import failing_shell, how_bad, rejecting, says_nothing
-from rota.domain.incidents.detection import WHOLE_HOST, RecentResult, Window, is_fine_without
+from rota.domain.incidents.detection import (
+    LOOK_BACK,
+    WHOLE_HOST,
+    RecentResult,
+    Window,
+    is_fine_without,
+)
 from rota.domain.incidents.records import (
     Cause,
     Example,
@@ -35,6 +41,7 @@ LONGEST_UNDO = timedelta(days=7)
 # With this many others, each of which had a different text before, a text is suspect.
 MIN_LOOKALIKES = 2
 PROBLEMS_IN_EXAMPLE = 5
+DOUBT_SUMMARY = "it shows the same text as the bad pages of an incident"
 
 _CONTENT_CAUSES = {Cause.LOST_CONTENT, Cause.SAME_CONTENT}
 
@@ -47,7 +54,7 @@ class Context:
     versions: Sequence[Page] = ()
     """Needed only with a regression."""
     incidents: Sequence[Incident] = ()
-    """The host's active one, and those that were accepted."""
+    """The host's active one, those that were accepted, and those that closed during the render."""
     windows: Mapping[str, Window] = field(default_factory=dict)
     """The host's and the route's."""
     lookalikes: Sequence[str] = ()
@@ -139,6 +146,22 @@ def assess(
     )
 
 
+def ignore_if_late(
+    state: UrlState, assessment: Assessment, context: Context, settings: Settings, now: datetime
+) -> Decision | None:
+    """A bad render that began before its incident closed shows the site as it was then."""
+    result = assessment.event.result
+    assert result is not None
+    is_late = any(
+        incident.state is IncidentState.CLOSED
+        and incident.ended_at
+        and result.began_at < incident.ended_at
+        and incident.scope.covers(state.url, settings)
+        for incident in context.incidents
+    )
+    return _ignore(state, assessment, now) if is_late and assessment.example else None
+
+
 def decide(
     state: UrlState,
     assessment: Assessment,
@@ -185,6 +208,27 @@ def undo(
     if job.wake_at:
         job = start_wait(replace(job, due_at=min(job.due_at, now)), Phase.CADENCE, now, reason)
     return state.with_job(job)
+
+
+def precedes(regression: Regression, incident: Incident) -> bool:
+    """First renders never count, so those of a bad deploy may come before its first bad result."""
+    return regression.at < incident.began_at - LOOK_BACK * (not regression.good_versions)
+
+
+def doubted(state: UrlState, incident: Incident, settings: Settings, now: datetime) -> UrlState:
+    """A page that has only ever shown the incident's text may be right, or a bad first render.
+
+    It is served on, and due: so it renders again once the incident is over.
+    """
+    job, has_text = (
+        state.job,
+        any(one.text_digest in incident.digests for one in state.pages.values()),
+    )
+    if not (job and job.wake_at and job.wake_at > now and has_text):
+        return state
+    if not incident.scope.covers(state.url, settings):
+        return state
+    return state.with_job(start_wait(replace(job, due_at=now), Phase.CADENCE, now, DOUBT_SUMMARY))
 
 
 def lookalike_regression(
