@@ -13,13 +13,7 @@ from activities.operations import keep_beating
 from rota.domain.errors import ConflictError, NotFoundError
 from rota.domain.events import EventKind
 from rota.domain.incidents.records import Incident, IncidentState, Regression
-from rota.domain.incidents.regressions import (
-    DOUBT_SUMMARY,
-    doubted,
-    lookalike_regression,
-    precedes,
-    undo,
-)
+from rota.domain.incidents.regressions import DOUBT_SUMMARY, doubted, regression_to_undo, undo
 from rota.domain.incidents.reports import details_of, log_fields, status_line
 from rota.domain.incidents.trials import Progress, advance, as_trial, next_check, trials_to_offer
 from rota.domain.messages import IncidentProgress, IncidentRef
@@ -109,14 +103,11 @@ async def _undo(
     )
     taken, undone, made_due = [], [], []
     for state in states:
-        regression = known.get(state.url)
-        if regression is None or precedes(regression, incident):
-            regression = lookalike_regression(state, versions[state.url], incident, settings)
-        if regression and not regression.incident_id and incident.route in (None, regression.route):
-            regression = await _still_listed(connection, state, regression)
-            taken.append(replace(regression, incident_id=incident.id))
-            after = undo(state, regression, versions[state.url], reason, settings, now)
-            if (after.target, after.pages) != (state.target, state.pages):
+        url = state.url
+        if found := regression_to_undo(state, known.get(url), versions[url], incident, settings):
+            taken.append(regression := await _still_listed(connection, state, found))
+            after = undo(state, regression, versions[url], reason, settings, now)
+            if after != state:
                 undone.append((state, after))
         elif (after := doubted(state, incident, settings, now)) != state:
             made_due.append((state, after))
@@ -125,7 +116,8 @@ async def _undo(
     await save_restores(connection, undone, versions, reason, now)
     if taken:
         await delete_negatives_since(connection, incident.host, incident.began_at)
-        incident = replace(incident, restored=incident.restored + len(undone))
+        restored = sum((one.target, one.pages) != (new.target, new.pages) for one, new in undone)
+        incident = replace(incident, restored=incident.restored + restored)
         await incidents.save_incident(
             connection, await incidents.with_evidence(connection, incident)
         )
@@ -165,8 +157,10 @@ async def _advance(database: Database, incident_id: int, settings: Settings) -> 
             await incidents.read_progress(connection, before),
             await read_clock(connection),
         )
+        # An acceptance covers what the pages do by then, which may not be what opened it.
+        latest = await incidents.with_evidence(connection, before)
         incident = advance(
-            replace(before, undone_at=before.undone_at or now), progress, settings, now
+            replace(latest, undone_at=before.undone_at or now), progress, settings, now
         )
         if incident is None:
             await incidents.dismiss_incident(connection, before)

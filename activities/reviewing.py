@@ -8,7 +8,13 @@ import structlog
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.events import Decision, Event
-from rota.domain.incidents.detection import RecentResult, detect, observe, windows_to_sample
+from rota.domain.incidents.detection import (
+    RecentResult,
+    detect,
+    observe,
+    pages_worth_counting,
+    windows_to_sample,
+)
 from rota.domain.incidents.records import Incident, Regression
 from rota.domain.incidents.regressions import (
     Context,
@@ -112,7 +118,8 @@ async def _observe(
             window.route: replace(window, sampled_at=now, sample_size=len(sample))
             for window in suspect
         }
-    good_pages = await count_good_pages(connection, host, now) if results[-1].cause else None
+    most = pages_worth_counting(windows)
+    good_pages = await count_good_pages(connection, host, most, now) if results[-1].cause else None
     if good_pages is not None and (incident := detect(windows, active, good_pages, now)):
         incident = await save_incident(connection, incident)
         await delete_windows(connection, host)

@@ -158,9 +158,8 @@ async def with_evidence(connection: AsyncConnection, incident: Incident) -> Inci
 
 
 async def read_progress(connection: AsyncConnection, incident: Incident) -> Progress:
-    tried = _its_pages(
-        incident, regressions.c.url, regressions.c.tried_at, regressions.c.is_good_again
-    )
+    columns = regressions.c["url", "tried_at", "is_good_again", "earlier_trials"]
+    tried = _its_pages(incident, *columns)
     tried = tried.where(regressions.c.tried_at.is_not(None)).order_by(regressions.c.tried_at.desc())
     trials = [Trial(*row) for row in await connection.execute(tried.limit(TRIALS_JUDGED))]
     is_taken = func.coalesce(jobs.c.lease_expires_at > CLOCK, False) | jobs.c.settling
@@ -201,11 +200,19 @@ async def choose_trials(
         .order_by(jobs.c.requested_at.desc())
         .limit(count // 2)
     )
+    # A page that went bad long before or after may have a reason of its own.
+    distance = func.abs(func.extract("epoch", regressions.c.at - incident.detected_at))
+    nearest = (
+        _its_pages(incident, regressions.c.url, regressions.c.tried_at)
+        .order_by(distance, regressions.c.url)
+        .limit(TRIALS_JUDGED)
+        .subquery()
+    )
     in_turn = (
-        _its_pages(incident, jobs.c.id, jobs.c.url)
-        .join(jobs, jobs.c.id == regressions.c.url)
+        select(jobs.c.id, jobs.c.url)
+        .join(nearest, jobs.c.id == nearest.c.url)
         .where(~jobs.c.is_trial, ~jobs.c.settling)
-        .order_by(regressions.c.tried_at.nulls_first(), regressions.c.url)
+        .order_by(nearest.c.tried_at.nulls_first(), nearest.c.url)
         .limit(count)
     )
     rows = [*await connection.execute(requested), *await connection.execute(in_turn)]

@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, bindparam, delete, exists, func, or_, select, text, union
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from rota.domain.incidents.detection import BAD_PAGES, LOOK_BACK, SAMPLE_SIZE, WHOLE_HOST, Window
+from rota.domain.incidents.detection import LOOK_BACK, SAMPLE_SIZE, WHOLE_HOST, Window
 from rota.domain.incidents.records import Incident, Regression
 from rota.domain.records import Phase, TargetState
 from rota.domain.scopes import Scope
@@ -117,9 +117,9 @@ async def delete_windows(connection: AsyncConnection, host: str) -> None:
     await connection.execute(delete(result_windows).where(_of_host), {"of_host": host})
 
 
-async def count_good_pages(connection: AsyncConnection, host: str, now: datetime) -> int:
-    """URLs that have a page or have just lost it, counted only as far as it matters."""
-    most, of_host = 2 * BAD_PAGES, regressions.c.host == host
+async def count_good_pages(connection: AsyncConnection, host: str, most: int, now: datetime) -> int:
+    """URLs that have a page or have just lost it, counted only up to about `most`."""
+    of_host = regressions.c.host == host
     parts = [
         select(pages.c.url).distinct().where(in_scope(pages.c.url, Scope(host), scheme=scheme))
         for scheme in ("http", "https")

@@ -72,6 +72,7 @@ def test_each_bad_deploy_has_its_cause(deploy, cause, code):
         (GOOD, GOOD[:20] + "<div>" * 9999, None),
         (GOOD + LINKS, GOOD, "lost most of its links"),
         (GOOD, product_html("1", text=prose(2)), "lost most of its words"),
+        (APOLOGY, GOOD, None),
         (GOOD, GOOD.replace("title>", "i>"), "lost its title"),
         (GOOD, GOOD.replace("h1>", "p>"), "lost its h1"),
         (GOOD, GOOD.replace("offers", "x"), "lost its offers"),

@@ -175,6 +175,19 @@ async def test_it_is_accepted_at_its_max_age_and_restarted_if_temporal_loses_it(
     assert await rota.count("incidents") == 1
 
 
+async def test_an_acceptance_covers_the_relaunch_that_followed_an_outage(start_shop):
+    shop = await start_shop(4)
+    rota, shop.deploy = shop.rota, BAD_DEPLOYS["503"]
+    await shop.ask(*shop.urls)
+    incident = await shop.incident()
+    shop.deploy = BAD_DEPLOYS["404"]
+    await until(lambda: rota.count("incidents WHERE causes ->> 'gone' IS NOT NULL"))
+    await rota.admin("incidents/accept", {"id": incident["id"]})
+
+    await shop.quiet()
+    assert [await rota.count(name) for name in ("targets", "incidents")] == [0, 1]
+
+
 async def test_with_incidents_off_a_bad_result_applies(start_shop):
     shop = await start_shop(4, incidents={"enabled": False})
     shop.deploy = BAD_DEPLOYS["404"]

@@ -1,5 +1,6 @@
 """Whether one device's render is worse than a stored page, and whether that makes it a failure."""
 
+import math
 from collections.abc import Collection
 
 import ada_url
@@ -53,7 +54,8 @@ def how_bad(
         return Cause.BROKEN if is_broken else Cause.FAILED, _failure_in_words(variant)
     if before and (problems := _fatal_problems(variant, url, before, settings)):
         return Cause.BROKEN, describe(problems)
-    if worse := _how_worse(variant, url, before, settings, FEWEST_LOST_WORDS):
+    fewest_lost_words = math.inf if _has_grown(before, variant) else FEWEST_LOST_WORDS
+    if worse := _how_worse(variant, url, before, settings, fewest_lost_words):
         return worse
     digest = variant.page_summary and variant.page_summary.text_digest
     if digest in bad_digests and not (before and before.text_digest == digest):
@@ -86,6 +88,15 @@ def _has_failed(variant: StagedVariant, url: str, settings: Settings) -> bool:
     return variant.outcome != Outcome.RENDERED
 
 
+def _has_grown(before: Page | None, variant: StagedVariant) -> bool:
+    """An error page that was believed loses all its words when the real page is back.
+
+    A wordy error page in place of a short one is still caught, as the text of many URLs.
+    """
+    old, new = before and before.summary, variant.page_summary
+    return bool(old and new and new.words > 2 * old.words)
+
+
 def _fatal_problems(
     variant: StagedVariant, url: str, before: Page, settings: Settings
 ) -> list[Problem]:
@@ -102,7 +113,7 @@ def _how_worse(
     url: str,
     before: Page | None,
     settings: Settings,
-    fewest_lost_words: int,
+    fewest_lost_words: float,
 ) -> Finding | None:
     if has_left(variant, url, settings):
         return Cause.REDIRECTED, f"redirects to {one_line(str(variant.redirected_to), 120)}"
@@ -149,7 +160,7 @@ def _verdict_in_words(reason: str | None, canonical: str | None, status: int | N
     return Cause.NOINDEX, "is noindex"
 
 
-def _losses(before: PageSummary, after: PageSummary, fewest_lost_words: int) -> list[str]:
+def _losses(before: PageSummary, after: PageSummary, fewest_lost_words: float) -> list[str]:
     words, sampled = lost_words(before, after)
     # Links that a new layout moved into its navigation are not lost.
     links = before.links - after.links - max(0, after.layout_links - before.layout_links)

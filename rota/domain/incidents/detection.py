@@ -12,10 +12,14 @@ BAD_PAGES = 10
 """Among twice as many latest results, these open an incident."""
 # One or two pages may really be gone, however small the site.
 FEWEST_BAD_PAGES = 3
+LARGE_HOST_PAGES = 2000
+BAD_PAGES_OF_LARGE_HOST = 20
+"""Unless `BAD_PAGES` come in a row. With a million results a day, of which one in ten is bad, 10 of
+20 happen by chance more than twice a day, and these less than once in ten years."""
 BAD_IN_A_ROW = 3
 SAMPLE_SIZE = 10
 SAMPLE_INTERVAL = timedelta(minutes=10)
-# Bad results that were too rare to open it are undone too, as in a gradual roll-out.
+# Bad first renders never count, so they are undone from this long before an incident began.
 LOOK_BACK = timedelta(hours=1)
 
 WHOLE_HOST = ""
@@ -49,8 +53,13 @@ class Window:
     """Less, if the latest sample found fewer pages to ask for."""
 
     @property
+    def latest(self) -> tuple[RecentResult, ...]:
+        """Only a large host's incident is judged on more than these."""
+        return self.results[-2 * BAD_PAGES :]
+
+    @property
     def bad(self) -> list[RecentResult]:
-        return [result for result in self.results if result.cause]
+        return [result for result in self.latest if result.cause]
 
     @property
     def scope(self) -> Scope:
@@ -63,7 +72,7 @@ class Window:
         before = self.as_of(result.at)
         others = [one for one in before.results if one.page != result.page]
         since = self.since if before.bad else result.at
-        return replace(self, results=(*others, result)[-2 * BAD_PAGES :], since=since)
+        return replace(self, results=(*others, result)[-2 * BAD_PAGES_OF_LARGE_HOST :], since=since)
 
 
 def observe(
@@ -103,6 +112,15 @@ def windows_to_sample(windows: Mapping[str, Window], now: datetime) -> list[Wind
     ]
 
 
+def pages_worth_counting(windows: Mapping[str, Window]) -> int:
+    """`detect` decides the same for any `good_pages` from this up."""
+    is_suspect = any(
+        sum(bool(result.cause) for result in window.results) >= BAD_PAGES
+        for window in windows.values()
+    )
+    return LARGE_HOST_PAGES if is_suspect else 2 * BAD_PAGES
+
+
 def detect(
     windows: Mapping[str, Window], active: Incident | None, good_pages: int, now: datetime
 ) -> Incident | None:
@@ -112,9 +130,14 @@ def detect(
     """
     for route, window in sorted(windows.items()):
         threshold = BAD_PAGES if route else threshold_for(good_pages)
-        bad = _bad_run(window, threshold)
+        if good_pages < LARGE_HOST_PAGES:
+            bad = _bad_run(window, threshold, among=2 * threshold)
+        else:
+            bad = _bad_run(window, threshold, among=threshold) or _bad_run(
+                window, BAD_PAGES_OF_LARGE_HOST, among=2 * BAD_PAGES_OF_LARGE_HOST
+            )
         if active and (bad or (not route and _has_spread(active, window))):
-            began_at = min(active.began_at, (bad or window.bad)[0].at)
+            began_at = min(active.began_at, _began_at(window, bad or window.bad))
             return replace(active, route=None, began_at=began_at)
         if bad:
             routes = {result.route for result in bad}
@@ -123,7 +146,7 @@ def detect(
                 host=window.host,
                 route=routes.pop() if len(routes) == 1 and len(windows) > 1 else None,
                 state=IncidentState.OPENING,
-                began_at=min(bad[0].at, max(window.since, now - LOOK_BACK)),
+                began_at=_began_at(window, bad),
                 detected_at=now,
                 threshold=threshold,
                 causes=Counter(result.cause for result in bad if result.cause),
@@ -137,13 +160,13 @@ def threshold_for(good_pages: int) -> int:
 
 
 def is_fine_without(window: Window | None, route: str, page: int) -> bool:
-    results = window.results if window else ()
+    results = window.latest if window else ()
     others = [result for result in results if result.route == route and result.page != page]
     return 2 * sum(bool(result.cause) for result in others) < max(1, len(others))
 
 
-def _bad_run(window: Window, threshold: int) -> list[RecentResult]:
-    latest = window.results[-2 * threshold :]
+def _bad_run(window: Window, threshold: int, among: int) -> list[RecentResult]:
+    latest = window.results[-among:]
     bad = [result for result in latest if result.cause]
     # A shop that deletes a range reports all of it at once, which fills the window whatever the
     # rest of the site does. Those pages are withheld anyway, so there is time to hear the sample.
@@ -152,7 +175,13 @@ def _bad_run(window: Window, threshold: int) -> list[RecentResult]:
     return bad if len(bad) >= threshold and is_confirmed else []
 
 
+def _began_at(window: Window, bad: Sequence[RecentResult]) -> datetime:
+    """Bad results that were too rare to open it are undone too, as in a gradual roll-out."""
+    undo_period = bad[-1].expires_at - bad[-1].at
+    return min(bad[0].at, max(window.since, bad[-1].at - undo_period))
+
+
 def _has_spread(incident: Incident, outside: Window) -> bool:
     """The busiest route shows a fault first, and a route of one page could never open its own."""
     alike = [one for one in outside.bad if one.cause in incident.causes and not one.is_announced]
-    return bool(alike) and 2 * len(alike) >= len(outside.results)
+    return bool(alike) and 2 * len(alike) >= len(outside.latest)

@@ -104,6 +104,8 @@ class Regression:
     """Set once nothing is left to undo."""
     tried_at: datetime | None = None
     is_good_again: bool = False
+    earlier_trials: tuple[bool, ...] = ()
+    """Whether each of those before the latest was good, newest first."""
 
 
 class IncidentState(StrEnum):

@@ -26,10 +26,12 @@ from rota.domain.incidents.records import (
     Preview,
     Regression,
 )
-from rota.domain.records import Page, Phase, Target, TargetState, UrlState
+from rota.domain.incidents.trials import with_trial
+from rota.domain.records import Page, Phase, StrikeKind, Target, TargetState, UrlState
 from rota.domain.rotation.admission import ensure_job, stable_hash
 from rota.domain.rotation.apply import apply_event
 from rota.domain.rotation.retries import MAX_REJECTIONS
+from rota.domain.rotation.variants import failures_in
 from rota.domain.rotation.waits import start_wait
 from rota.domain.scopes import host_of, route_of
 from rota.domain.settings import Settings
@@ -115,16 +117,19 @@ def assess(
         if (finding := how_bad(variant, url, before, settings, digests))
     ]
     example = examples[0] if examples else None
-    is_accepted = bool(example and _is_accepted(state, example.cause, context, settings))
+    is_accepted = bool(example and _is_accepted(state, example, context, settings))
     judged = variants
     if not (is_accepted or _has_had_its_tries(state, context.windows, route, now)):
         judged = [rejecting(one, url, state.pages.get(one.device_type), settings) for one in judged]
-    is_good = not examples and bool(variants) and not any(map(says_nothing, variants))
-    counts = regression.counts if regression else _was_good(state) and not is_accepted
+    is_good = not examples and judged == variants and _is_whole(event)
+    is_news = bool(example and _is_news(example, regression))
+    counts = bool(regression and regression.counts) or (
+        (is_news or not regression) and _was_good(state, example) and not is_accepted
+    )
     counts = counts and not (state.target and _has_left_its_sitemap(state.target))
     recent = []
-    # Only a URL's first bad result is news, or one page's retries would fill the window.
-    if (counts and (is_good or (example and not regression))) or is_accepted:
+    # One page's retries must not fill the window.
+    if (counts and (is_good or is_news)) or is_accepted:
         cause = example.cause if example and not is_accepted else None
         is_announced = bool(cause and not cause.is_failure and state.job and state.job.changed_at)
         expires_at = now + undo_period(state)
@@ -202,8 +207,9 @@ def undo(
     job = replace(job, listed=bool(target and target.listed), own_due_at=None)
     # The bad result had cleared the mark, but has not answered it.
     changed_at = state.last_change_at
-    answered = [page for page in pages.values() if not is_wrong(page, changed_at)]
-    if changed_at and len(answered) < len(regression.good_versions):
+    answered = {device for device, page in pages.items() if not is_wrong(page, changed_at)}
+    is_active = target is not None and target.state is TargetState.ACTIVE
+    if changed_at and is_active and not answered.issuperset(settings.urls.default_devices):
         job = replace(job, changed_at=job.changed_at or changed_at)
     if job.wake_at:
         job = start_wait(replace(job, due_at=min(job.due_at, now)), Phase.CADENCE, now, reason)
@@ -231,15 +237,33 @@ def doubted(state: UrlState, incident: Incident, settings: Settings, now: dateti
     return state.with_job(start_wait(replace(job, due_at=now), Phase.CADENCE, now, DOUBT_SUMMARY))
 
 
-def lookalike_regression(
+def regression_to_undo(
+    state: UrlState,
+    known: Regression | None,
+    versions: Sequence[Page],
+    incident: Incident,
+    settings: Settings,
+) -> Regression | None:
+    """The URL's bad result, as the incident takes it over. None if there is nothing to undo."""
+    if known is None or known.incident_id or precedes(known, incident):
+        known = _lookalike_regression(state, versions, incident, settings)
+    is_covered = known and incident.route in (None, known.route)
+    return replace(known, incident_id=incident.id) if known and is_covered else None
+
+
+def _lookalike_regression(
     state: UrlState, versions: Sequence[Page], incident: Incident, settings: Settings
 ) -> Regression | None:
     """For a page that took on a bad text before that text was known to be bad."""
-    page = next((one for one in state.pages.values() if one.text_digest in incident.digests), None)
-    if page is None or state.target is None:
+    alike = [one for one in state.pages.values() if one.text_digest in incident.digests]
+    if not alike or state.target is None:
         return None
+    page = max(alike, key=lambda one: one.first_rendered_at)
     at = page.first_rendered_at
-    earlier = [version_before(at, device, state, versions) for device in state.pages]
+    earlier = [
+        version_before(one.first_rendered_at, device, state, versions) if one in alike else one
+        for device, one in state.pages.items()
+    ]
     good = {one.device: one for one in earlier if one}
     before = good.get(page.device)
     # The page that the others now resemble, such as the home page, had that text all along.
@@ -305,17 +329,43 @@ def _example(
     )
 
 
-def _is_accepted(state: UrlState, cause: Cause, context: Context, settings: Settings) -> bool:
+def _is_accepted(state: UrlState, example: Example, context: Context, settings: Settings) -> bool:
     """An acceptance covers each page's next change, and only in the ways that were accepted."""
-    causes = _CONTENT_CAUSES if cause in _CONTENT_CAUSES else {cause}
-    return any(
+    causes = _CONTENT_CAUSES if example.cause in _CONTENT_CAUSES else {example.cause}
+    active, page = context.incident_over(state.url, settings), _page_at_stake(state, example)
+    # Or it would pass for a good trial of the incident that it belongs to.
+    if active and (example.cause.is_failure or causes & active.causes.keys()):
+        return False
+    return page is not None and any(
         incident.state is IncidentState.ACCEPTED
         and causes & incident.causes.keys()
         and incident.ended_at
-        and any(page.rendered_at < incident.ended_at for page in state.pages.values())
+        and page.rendered_at < incident.ended_at
         and incident.scope.covers(state.url, settings)
         for incident in context.incidents
     )
+
+
+def _page_at_stake(state: UrlState, example: Example) -> Page | None:
+    """A device's first page replaces none, but its failure, verdict or redirect is the URL's."""
+    is_stored = example.after and example.cause not in (Cause.BROKEN, Cause.REDIRECTED)
+    if example.device in state.pages or is_stored:
+        return state.pages.get(example.device)
+    return max(state.pages.values(), key=lambda page: page.rendered_at, default=None)
+
+
+def _is_whole(event: Event) -> bool:
+    """Whether the renderer got to every device. A redirect hands over only those that took it."""
+    assert event.result is not None
+    variants = (
+        failures_in(event.result) if event.kind is EventKind.RESULT else event.result.variants
+    )
+    return not any(map(says_nothing, variants))
+
+
+def _is_news(example: Example, regression: Regression | None) -> bool:
+    """A URL's first bad result, or its first of another kind, as a relaunch after an outage."""
+    return regression is None or example.cause not in (regression.example.cause, Cause.FAILED)
 
 
 def _has_had_its_tries(
@@ -328,11 +378,13 @@ def _has_had_its_tries(
     return is_fine_without(window and window.as_of(now), route, stable_hash(state.url))
 
 
-def _was_good(state: UrlState) -> bool:
-    target = state.target
-    return bool(
-        target and state.pages and target.state is TargetState.ACTIVE and not target.strikes
-    )
+def _was_good(state: UrlState, example: Example | None) -> bool:
+    """A page that only failed is still served, so it can still get worse."""
+    target, had_page = state.target, _page_at_stake(state, example) if example else state.pages
+    if not (target and had_page and target.state is TargetState.ACTIVE):
+        return False
+    is_worse = bool(example and not example.cause.is_failure)
+    return not target.strikes or (is_worse and target.strike_kind is StrikeKind.FAILURE)
 
 
 def _has_left_its_sitemap(target: Target) -> bool:
@@ -382,12 +434,15 @@ def _remembered(
             target=before.target,
             good_versions={device: page.rendered_at for device, page in before.pages.items()},
         )
+    elif example and _is_news(example, regression):
+        expires_at, counts = now + undo_period(before), assessment.counts
+        regression = replace(regression, example=example, expires_at=expires_at, counts=counts)
     stored = result.stored_devices(after) - assessment.bad_devices
     good_versions = {**regression.good_versions, **dict.fromkeys(stored, result.rendered_at)}
     regression = replace(regression, good_versions=good_versions)
     is_mended = assessment.is_good and result.job_id == before.url and after.target is not None
     if regression.incident_id and (example or is_mended):
-        return replace(regression, tried_at=now, is_good_again=is_mended)
+        return with_trial(regression, now, is_good=is_mended)
     if is_mended:
         return None
     return replace(regression, at=now) if example else regression

@@ -1,14 +1,16 @@
 """An incident's course: when it opens, tries the site again and ends.
 
-Its trials are renders of the pages that went bad, each in turn. So a healthy part of the site
-cannot close it, and a page or two that really are gone cannot keep it open.
+Its trials are renders of the pages that went bad as it was detected, each in turn. So a healthy
+part of the site cannot close it, and a few pages that really are gone cannot keep it open.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import pairwise, takewhile
+from math import ceil
 
-from rota.domain.incidents.records import Incident, IncidentState
+from rota.domain.incidents.records import Incident, IncidentState, Regression
 from rota.domain.records import Phase, UrlState
 from rota.domain.rotation.waits import start_wait
 from rota.domain.settings import Settings
@@ -17,6 +19,10 @@ from rota.domain.times import format_duration
 
 TRIALS_AT_ONCE = 3
 TRIALS_JUDGED = 10
+"""So many pages take turns."""
+# A site that spoils every other render passes 8 of 10 trials within minutes, but never these.
+STEADY_TRIALS = 30
+EARLIER_TRIALS_KEPT = STEADY_TRIALS // 2
 # By then no api process can still have an undone page in its memory.
 EVICTION_TIME = timedelta(seconds=1)
 SITEMAP_WAIT = timedelta(seconds=20)
@@ -29,6 +35,16 @@ class Trial:
     url: str
     at: datetime
     is_good: bool
+    earlier: Sequence[bool] = ()
+    """Whether each of the page's trials before it was good, newest first."""
+
+    @property
+    def good_in_a_row(self) -> int:
+        return sum(takewhile(bool, (self.is_good, *self.earlier)))
+
+    @property
+    def has_relapsed(self) -> bool:
+        return (False, True) in pairwise((self.is_good, *self.earlier))
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,11 +87,26 @@ def advance(
 
 
 def has_recovered(progress: Progress) -> bool:
-    """The latest trial is good, and so are four in five of those before it."""
+    """Four pages in five are good and none has gone bad again, or most have stayed good."""
     judged = min(TRIALS_JUDGED, progress.pages)
     trials = progress.trials[:judged]
+    if len(trials) < judged or not trials[0].is_good:
+        return False
     bad = sum(not trial.is_good for trial in trials)
-    return len(trials) == judged and trials[0].is_good and bad <= max(judged > 2, judged // 5)
+    if bad <= max(judged > 2, judged // 5) and not any(trial.has_relapsed for trial in trials):
+        return True
+    most = judged // 2 + 1
+    return sum(trial.good_in_a_row >= ceil(STEADY_TRIALS / most) for trial in trials) >= most
+
+
+def with_trial(regression: Regression, now: datetime, *, is_good: bool) -> Regression:
+    earlier = (regression.is_good_again, *regression.earlier_trials) if regression.tried_at else ()
+    return replace(
+        regression,
+        tried_at=now,
+        is_good_again=is_good,
+        earlier_trials=earlier[:EARLIER_TRIALS_KEPT],
+    )
 
 
 def trials_to_offer(

@@ -49,6 +49,7 @@ regressions = Table(
     Column("incident_id", BigInteger),
     instant("tried_at"),
     Column("is_good_again", Boolean, nullable=False),
+    Column("earlier_trials", Document(tuple[bool, ...]), nullable=False, server_default="[]"),
     Index("regressions_to_undo", "host", "at", postgresql_where=text("incident_id IS NULL")),
     Index("regressions_by_incident", "incident_id", "tried_at"),
 )

@@ -154,6 +154,7 @@ def _add_incidents() -> None:
         sa.Column("incident_id", sa.BigInteger),
         sa.Column("tried_at", INSTANT),
         sa.Column("is_good_again", sa.Boolean, nullable=False),
+        sa.Column("earlier_trials", JSONB, nullable=False, server_default="[]"),
         sa.Index(
             "regressions_to_undo", "host", "at", postgresql_where=sa.text("incident_id IS NULL")
         ),
