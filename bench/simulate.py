@@ -1,4 +1,4 @@
-"""Runs the rotation's simulation over many seeds: `python -m bench.simulate --seeds 500`."""
+"""Runs the simulation over many seeds: `python -m bench.simulate --seeds 500`."""
 
 import argparse
 import sys
@@ -12,7 +12,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--days", type=int, default=180, help="simulated days per seed")
+    parser.add_argument("--days", type=int, default=60, help="simulated days per seed")
     options = parser.parse_args()
     counts: Counter[str] = Counter()
     started = time.monotonic()

@@ -9,9 +9,12 @@ from copy import copy
 from pathlib import Path
 
 from rota.domain.events import Event, EventKind
+from rota.domain.incidents.records import Incident, IncidentState
+from rota.domain.incidents.regressions import Context, assess, decide
 from rota.domain.records import Phase
 from rota.domain.rotation.leases import free_unapplied
 from rota.domain.rotation.waits import offer_due_jobs
+from rota.domain.scopes import host_of
 from tests.support.rules import (
     CRASHED,
     GOOD,
@@ -74,6 +77,7 @@ def _moves(rotation):
         for cause, variant in _OUTCOMES.items():
             yield cause, _after(rotation, _apply, variant)
         yield "request during the render", _after(rotation, _overtake)
+        yield "bad result in an incident", _after(rotation, _ignore)
         yield "parked", _after(rotation, _park)
         return
     yield "request", _after(rotation, Rotation.ask)
@@ -115,6 +119,14 @@ def _overtake(rotation):
     rotation.wait("1ms")
     rotation.change()
     _apply(rotation, GOOD)
+
+
+def _ignore(rotation):
+    result, settings, now = rotation.accept(NOT_FOUND), rotation.settings, rotation.now
+    event = Event(URL, EventKind.RESULT, result.summary, now, result)
+    incident = Incident(1, host_of(URL), None, IncidentState.OPEN, now, now, threshold=3)
+    assessment = assess(rotation.state, event, Context(incidents=[incident]), settings, now)
+    rotation.state = decide(rotation.state, assessment, incident, settings, now)[0].state
 
 
 def _park(rotation):

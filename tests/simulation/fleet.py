@@ -29,7 +29,7 @@ class Fleet:
     def _render(self, job, worker_id):
         random = self._random
         devices = (job.device,) if job.device else self._settings.urls.default_devices
-        sights = {device: self._origin.visit(job.url) for device in devices}
+        sights = self._origin.visit(job.url, devices)
         if random.random() < 0.03:
             sights[devices[-1]] = _NOT_ATTEMPTED
         render = Render(job.id, self._clock.now, sights)

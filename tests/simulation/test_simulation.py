@@ -2,8 +2,10 @@ from collections import Counter
 
 import pytest
 
+from rota.domain.incidents import regressions
 from rota.domain.rotation import attempt
-from tests.simulation.truth import NOTHING_LOST
+from tests.simulation.origin import DEPLOYS
+from tests.simulation.truth import NEVER_RESTORED, NO_URL_LOST, NOTHING_LOST
 from tests.simulation.world import SimulationError, simulate
 
 HAZARDS = {
@@ -20,19 +22,48 @@ HAZARDS = {
     "the job was granted to another worker",
     "it repeats the previous result",
     "its render began before the grant",
+    *(f"shipped {kind}" for kind in DEPLOYS),
+    "sampled",
+    "undone",
+    "held",
+    "lost a check",
+    "incident detected on a host",
+    "incident detected on a route",
+    "incident widened",
+    "incident closed: the site renders well again",
+    "incident accepted: an operator did",
+    "incident accepted: incidents.max_age",
+    "caught up after an incident",
+    "rollback: restored",
+    "rollback: withheld",
+    "invalidated",
+    "crawler's ask",
+    "reopened",
 }
 
 
-def test_the_invariants_hold_through_months_of_every_hazard():
-    counts = sum((simulate(seed, days=90) for seed in range(4)), Counter())
+def test_the_invariants_hold_through_every_hazard():
+    counts = sum((simulate(seed, days=20) for seed in range(6)), Counter())
+    # Any change of a rule deals each seed another run, so a rare hazard may need a few more.
+    for seed in range(6, 30):
+        if HAZARDS - counts.keys():
+            counts += simulate(seed, days=20)
     assert HAZARDS - counts.keys() == set()
 
 
 def test_a_seed_repeats_its_run():
-    assert simulate(1, days=5) == simulate(1, days=5) != simulate(2, days=5)
+    assert simulate(1, days=3) == simulate(1, days=3) != simulate(2, days=3)
 
 
-def test_a_broken_rule_is_reported_with_its_seed(monkeypatch):
-    monkeypatch.setattr(attempt.Attempt, "_was_requested_meanwhile", lambda self, job: False)
-    with pytest.raises(SimulationError, match=f"seed 7: {NOTHING_LOST}"):
-        simulate(7, days=90)
+@pytest.mark.parametrize(
+    ("owner", "name", "bug", "invariant"),
+    [
+        (attempt.Attempt, "_was_requested_meanwhile", lambda self, job: False, NOTHING_LOST),
+        (regressions, "is_wrong", lambda page, changed_at: False, NEVER_RESTORED),
+        (regressions, "_restored_target", lambda current, before: current, NO_URL_LOST),
+    ],
+)
+def test_a_broken_rule_is_reported_with_its_seed(monkeypatch, owner, name, bug, invariant):
+    monkeypatch.setattr(owner, name, bug)
+    with pytest.raises(SimulationError, match=rf"seed \d+: {invariant}"):
+        sum((simulate(seed, days=20) for seed in range(30)), Counter())
