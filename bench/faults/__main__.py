@@ -1,4 +1,4 @@
-"""Kills, freezes and cuts off each kind of process under traffic: python -m bench.faults"""
+"""Kills, freezes and cuts off each process, and breaks the site: python -m bench.faults"""
 
 import argparse
 import asyncio
@@ -12,9 +12,10 @@ from bench.faults.campaign import run_campaign
 PLANTED_FAULTS = 6
 
 
-def passes(seed, fault_count, *, is_planted=False):
+def passes(seed, fault_count, *, only=None, is_planted=False):
     folder = Path(mkdtemp(prefix="rota-faults-"))
-    found, counts = asyncio.run(run_campaign(folder, seed, fault_count, is_planted=is_planted))
+    campaign = run_campaign(folder, seed, fault_count, only=only, is_planted=is_planted)
+    found, counts = asyncio.run(campaign)
     name = "with eviction broken" if is_planted else f"seed {seed}"
     print(f"{name}: {len(found)} violations after {fault_count} faults; {counts}")
     print(*found[:5], sep="\n", end="\n" if found else "", flush=True)
@@ -29,10 +30,11 @@ def passes(seed, fault_count, *, is_planted=False):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seeds", type=int, nargs="*", default=[1, 2, 3, 4, 5])
 parser.add_argument("--faults", type=int, default=20)
+parser.add_argument("--only", nargs="+", help='faults to use, such as "kill api" "deploy 404"')
 parser.add_argument("--no-plant", action="store_true", help="skip the run with a planted bug")
 arguments = parser.parse_args()
 
-outcomes = [passes(seed, arguments.faults) for seed in arguments.seeds]
+outcomes = [passes(seed, arguments.faults, only=arguments.only) for seed in arguments.seeds]
 if not arguments.no_plant:
     outcomes.append(passes(1, PLANTED_FAULTS, is_planted=True))
 sys.exit(not all(outcomes))

@@ -13,6 +13,7 @@ from temporalio.service import RPCError
 
 from bench.faults.checker import hazards, violations
 from bench.faults.installation import Installation
+from bench.faults.origin import BAD_DEPLOYS
 from bench.faults.traffic import Traffic
 from rota.domain.errors import OutageError
 from rota.process.lifecycle import in_background
@@ -34,7 +35,11 @@ async def run_campaign(folder, seed, fault_count, *, only=None, is_planted=False
         await _until_current(traffic, "crawl")
         if is_planted:
             await installation.rota.sql(PLANTED)
-        faults = installation.faults()
+        deploying = asyncio.Lock()
+        faults = installation.faults() | {
+            f"deploy {kind}": partial(_bad_deploy, installation, traffic, deploying, kind)
+            for kind in BAD_DEPLOYS
+        }
         kinds = only or list(faults)
         rounds = (random.sample(kinds, len(kinds)) for _ in repeat(None))
         async with asyncio.TaskGroup() as flowing:
@@ -47,12 +52,37 @@ async def run_campaign(folder, seed, fault_count, *, only=None, is_planted=False
             traffic.calm()
         traffic.note("calm", None)
         await _settle(installation, traffic)
+        for incident in await traffic.incidents():
+            traffic.note("incident", None, id=incident["id"], state=incident["state"])
         events = traffic.events + _fleet_events(installation)
     (folder / "events.json").write_text(json.dumps(events))
     (calm_at,) = (event["at"] for event in events if event["event"] == "calm")
     stormy = [event for event in events if event["url"] and event["at"] < calm_at]
     counts = {**Counter(event["event"] for event in stormy), **hazards(stormy)}
+    counts["incidents"] = sum(event["event"] == "incident" for event in events)
     return violations(events, traffic.versions, traffic.turning), counts
+
+
+async def _bad_deploy(installation, traffic, deploying, kind, random):
+    """The site breaks. During its incident, every worker is killed and Temporal loses its data."""
+
+    async def newest(is_open):
+        incidents = await traffic.incidents()
+        return incidents and (incidents[0]["state"] == "open") == is_open and incidents[0]
+
+    async def note_when(event, *, is_open):
+        with suppress(TimeoutError):
+            incident = await until(partial(newest, is_open), SETTLE_LIMIT_S)
+            traffic.note(event, None, id=incident["id"])
+
+    async with deploying:
+        traffic.deploy(kind)
+        await note_when("opened", is_open=True)
+        for blow in random.sample([installation.kill_every_worker, installation.erase_temporal], 2):
+            await blow(random)
+            await asyncio.sleep(random.uniform(0, 2))
+        traffic.fix()
+        await note_when("ended", is_open=False)
 
 
 async def _settle(installation, traffic):

@@ -4,6 +4,10 @@ An event is a dict with `event`, `url` and `at`:
   mark, ask   a request that got a 2xx at `at`. It was first sent at `sent_at`. Each of its
               `failed_tries` may yet take effect, once, at any later time.
   crawl       an answer with a `version`, and from the cache also the `token` of its render
+  bad answer  any other answer, with its `source` and `cache` status. It came at `answered_at`.
+  bad deploy, fix      the whole site broke, and was mended
+  opened, ended        the admin API first showed that of the incident with this `id`
+  incident    the `state` of each incident at the very end
   granted     a lease, until `expires_at`
   posting, accepted    a result was first sent, and got its 2xx
   calm        the faults and the requests are over
@@ -16,10 +20,13 @@ An event is a dict with `event`, `url` and `at`:
 
 from collections import defaultdict
 from itertools import pairwise
+from math import inf
 
 GRACE_S = 1
 # Grants are dated to the millisecond.
 ROUNDING_S = 0.002
+
+_AFTER_LAST_MARKS = ("alive", "crawl", "bad answer", "incident")
 
 
 def violations(events, urls, turning):
@@ -27,7 +34,7 @@ def violations(events, urls, turning):
     of_url = defaultdict(lambda: defaultdict(list))
     for event in sorted(events, key=lambda event: event["at"]):
         # The last marks only show which URLs are alive. They must not make up for a lost request.
-        if not of_url[None]["last marks"] or event["event"] in ("alive", "crawl"):
+        if not of_url[None]["last marks"] or event["event"] in _AFTER_LAST_MARKS:
             of_url[event["url"]][event["event"]].append(event)
     calm_at = of_url[None]["calm"][0]["at"]
     # A worker that starts during an outage exits, for its service manager to try again.
@@ -36,13 +43,76 @@ def violations(events, urls, turning):
         for one in of_url[None]["exit"]
         if one["kind"] != "worker"
     ]
+    outages = _outages(of_url[None])
+    found += [f"site: {problem}" for problem in _wrong_incidents(of_url[None], outages)]
     for url in urls:
         seen = of_url[url]
         checks = [_old_pages, _double_leases, _lost_requests, _dropped_out]
-        found += [f"{url}: {problem}" for check in checks for problem in check(seen)]
-        problems = _stopped_turning(seen, calm_at) if url in turning else _lost_results(seen)
+        problems = [problem for check in checks for problem in check(seen)]
+        problems += _bad_pages(seen, outages)
+        problems += (
+            _stopped_turning(seen, calm_at) if url in turning else _lost_results(seen, outages)
+        )
         found += [f"{url}: {problem}" for problem in problems]
     return found
+
+
+def _outages(seen):
+    """For each bad deploy, when each of its steps came. One that never did is at infinity."""
+    starts = [one["at"] for one in seen["bad deploy"]]
+    return [
+        {
+            step: next((one["at"] for one in seen[step] if start <= one["at"] < following), inf)
+            for step in ("bad deploy", "opened", "fix", "ended")
+        }
+        for start, following in pairwise([*starts, inf])
+    ]
+
+
+def _wrong_incidents(seen, outages):
+    for outage in outages:
+        if outage["opened"] == inf:
+            yield f"no incident: after the deploy at {outage['bad deploy']}"
+        elif outage["ended"] == inf:
+            yield f"stuck incident: after the fix at {outage['fix']}"
+    for incident in seen["incident"]:
+        if incident["id"] not in [one["id"] for one in seen["opened"]]:
+            yield f"false incident: {incident['id']}"
+        elif incident["state"] != "closed":
+            yield f"stuck incident: {incident['id']} is {incident['state']}"
+
+
+def _bad_pages(seen, outages):
+    """The cache may give a bad page only between a bad deploy and its incident.
+
+    During that, the origin may answer only while PostgreSQL is down, or for a page that is wrong.
+    A URL that has never had a good page only has to get one in the end.
+    """
+    first_good_at = next((one["at"] for one in seen["crawl"] if one["token"]), inf)
+    for answer in seen["bad answer"]:
+        if (at := answer["at"]) < first_good_at:
+            continue
+        if answer["source"] == "cache":
+            if not any(
+                one["bad deploy"] <= answer["answered_at"] and at < one["opened"] for one in outages
+            ):
+                yield f"bad page: at {at}"
+        elif answer["cache"] != "error" and any(
+            one["opened"] <= at < one["fix"] and _had_good_page(seen, answer) for one in outages
+        ):
+            yield f"good page withheld: at {at}"
+
+
+def _had_good_page(seen, answer):
+    """No mark can have taken effect since the cache last served one."""
+    served_at = max(
+        one["at"] for one in seen["crawl"] if one["token"] and one["at"] <= answer["at"]
+    )
+    return all(
+        mark["at"] + GRACE_S < served_at and not mark["failed_tries"]
+        for mark in seen["mark"]
+        if mark["sent_at"] <= answer["answered_at"]
+    )
 
 
 def _old_pages(seen):
@@ -55,7 +125,7 @@ def _old_pages(seen):
 def _double_leases(seen):
     posted_at = {one["token"]: one["at"] for one in seen["posting"]}
     for first, second in pairwise(seen["granted"]):
-        ended_at = min(first["expires_at"], posted_at.get(first["token"], float("inf")))
+        ended_at = min(first["expires_at"], posted_at.get(first["token"], inf))
         if second["at"] + ROUNDING_S < ended_at:
             yield f"two live leases: at {first['at']} and {second['at']}"
 
@@ -69,19 +139,24 @@ def _lost_requests(seen):
             yield f"lost {request['event']}: sent at {request['sent_at']}"
 
 
-def _lost_results(seen):
+def _lost_results(seen, outages):
     """A result in time is served at the end, or a request called for the render after it.
 
-    A late one proves nothing: a claim whose answer was lost may have taken the job from it.
+    A late one proves nothing: a claim whose answer was lost may have taken the job from it. Nor
+    does one that an outage follows or surrounds, since Rota then asks for renders of its own.
     """
     accepted_at = {one["token"]: one["at"] for one in seen["accepted"]}
     requests, tries_spent = (*seen["mark"], *seen["ask"]), 0
     for grant, following in pairwise([*seen["granted"], None]):
-        if accepted_at.get(grant["token"], float("inf")) > grant["expires_at"]:
+        if accepted_at.get(grant["token"], inf) > grant["expires_at"]:
             continue
         if following is None:
             if not any(final["token"] == grant["token"] for final in seen["final"]):
                 yield f"lost result: granted at {grant['at']}"
+            continue
+        if any(
+            one["bad deploy"] <= following["at"] and grant["at"] <= one["ended"] for one in outages
+        ):
             continue
         earlier = [one for one in requests if one["sent_at"] <= following["at"] + ROUNDING_S]
         if any(one["at"] >= grant["at"] for one in earlier):
@@ -115,5 +190,6 @@ def hazards(events):
             for mark in marks
             for grant in renders
         ),
+        "bad pages served": sum(one.get("source") == "cache" for one in events),
         "late results": sum(posted_at[one["token"]] > one["expires_at"] for one in renders),
     }

@@ -14,7 +14,7 @@ from random import Random
 
 import aiohttp
 
-from tests.support.client import RotaClient, rendered
+from tests.support.client import RotaClient, failed, rendered
 
 PATIENCE_S = 3
 SLOTS = 4
@@ -59,7 +59,8 @@ class Fleet:
         except TROUBLE:
             return  # The lease runs out, as when a renderer hangs.
         await asyncio.sleep(*self._random.choices(list(RENDER_S), RENDER_S.values()))
-        variant = rendered(f"{page.text} {job['leaseToken']} {granted_at}")
+        html = f"{page.text}<!-- {job['leaseToken']} {granted_at} -->"
+        variant = rendered(html) if page.status == 200 else failed(page.status)
         self.note("posting", job)
         for _ in range(5):
             with suppress(*TROUBLE):

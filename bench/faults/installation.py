@@ -18,6 +18,7 @@ from tests.support.waiting import until
 SECTIONS = {
     "rotation": {"default_interval": "400d", "lease_time": "4s", "fast_retries": 1000},
     "sitemap": {"new_window": "1s"},
+    "incidents": {"check_interval": "2s"},
     "upkeep": {"interval": "2s", "repair_after": "10s"},
 }
 
@@ -127,8 +128,17 @@ class Installation:
             if isinstance(process, Process)
         ]
 
+    async def kill_every_worker(self, random):
+        seconds = random.uniform(0.5, 5)
+        await asyncio.gather(*(self._hit(kill, one, seconds) for one in self.processes["worker"]))
+
+    async def erase_temporal(self, random):
+        await self._befall(erase, "temporal", random)
+
     async def _befall(self, fault, kind, random):
-        victim, seconds = random.choice(self.processes[kind]), random.uniform(0.5, 5)
+        await self._hit(fault, random.choice(self.processes[kind]), random.uniform(0.5, 5))
+
+    async def _hit(self, fault, victim, seconds):
         await until(lambda: victim not in self._busy and not getattr(victim, "has_ended", False))
         self._busy.add(victim)
         try:
@@ -142,6 +152,14 @@ async def kill(victim, seconds):
     await victim.stop()
     await asyncio.sleep(seconds / 4)
     await victim.start()
+
+
+async def erase(temporal, seconds):
+    _signal(_family(temporal), "kill")
+    await temporal.stop()
+    temporal.delete_database()
+    await asyncio.sleep(seconds / 4)
+    await temporal.start()
 
 
 async def freeze(victim, seconds):

@@ -1,11 +1,14 @@
 """The shop, its operator and its crawlers: what flows during a campaign, and the log of it."""
 
 import asyncio
+import re
 import time
 from contextlib import suppress
 
 import aiohttp
 
+from bench.faults.origin import DEPLOY_FILE
+from tests.support.pages import product_html
 from tests.support.sitemaps import urlset
 
 FIRST_PAGES = 40
@@ -15,6 +18,9 @@ BUSY_PAGES = 4
 TURNING_PAGES = 4
 PATIENCE_S = 3
 TROUBLE = (aiohttp.ClientError, TimeoutError)
+
+# A page's price is its version. A render adds its token and its grant's time.
+_PAGE = re.compile(r"<p>(\d+) EUR</p></main>(?:<!-- (\S+) (\S+) -->)?")
 
 
 class Traffic:
@@ -56,32 +62,55 @@ class Traffic:
 
     async def mark(self, url):
         self.versions[url] = version = self.versions[url] + 1
-        self._write(url.rpartition("/")[2], str(version))
+        self._write_page(url.rpartition("/")[2], version)
         self.note("mark", url, version=version, **await self._until_taken("changed", {"url": url}))
 
+    def deploy(self, kind):
+        self._write(DEPLOY_FILE, kind)
+        self.note("bad deploy", None, kind=kind)
+
+    def fix(self):
+        (self._installation.pages / DEPLOY_FILE).unlink()
+        self.note("fix", None)
+
+    async def incidents(self):
+        """Newest first, or None if there was no answer."""
+        with suppress(*TROUBLE):
+            async with asyncio.timeout(PATIENCE_S):
+                api = self._random.choice(self._installation.apis)
+                answer = await api.admin("incidents", method="GET")
+            if answer.status == 200:
+                return answer.json["items"]
+        return None
+
     async def crawl(self, url):
-        """What the answer showed, if there was one."""
+        """What the answer showed, if it was one of the shop's pages."""
         sent_at = time.time()
         with suppress(*TROUBLE):
             async with asyncio.timeout(PATIENCE_S):
                 answer = await self._random.choice(self._installation.apis).crawl(url)
-            if answer.status == 200:
-                # The origin's page is its version. A render adds its token and its grant's time.
-                version, token, granted_at = [*answer.text.split(), "", "0"][:3]
+            if page := _PAGE.search(answer.text):
+                version, token, granted_at = page.groups("")
                 if token and float(granted_at) >= self._awaited_since.get(url, 0):
                     self._awaited_since.pop(url, None)
                 self.note("crawl", url, at=sent_at, version=int(version), token=token)
                 return self.events[-1]
+            source, cache = (answer.headers.get(f"x-rota-{name}") for name in ("source", "cache"))
+            facts = {"answered_at": time.time(), "source": source, "cache": cache}
+            self.note("bad answer", url, at=sent_at, **facts)
         return None
 
     def _new_page(self):
         name = f"p{len(self.versions)}"
-        self._write(name, "1")
+        self._write_page(name, 1)
         self.versions[self._url(name)] = 1
         return self._url(name)
 
     def _url(self, name):
         return f"http://{self._installation.host}/{name}"
+
+    def _write_page(self, name, version):
+        self._write(name, product_html(name, version))
 
     def _write(self, name, text):
         draft = self._installation.pages / f"{name}.draft"

@@ -34,8 +34,8 @@ RETRIED = [*render("a", 0), request("ask", 10, failed_tries=1), *render("b", 11)
     ("events", "problem"),
     [
         (MARKED, None),
-        ([*MARKED, {"event": "crawl", "at": 10.9, "version": 1}], None),
-        ([*MARKED, {"event": "crawl", "at": 11.1, "version": 1}], "old page"),
+        ([*MARKED, {"event": "crawl", "at": 10.9, "version": 1, "token": "a"}], None),
+        ([*MARKED, {"event": "crawl", "at": 11.1, "version": 1, "token": "a"}], "old page"),
         ([*MARKED, request("ask", 20)], "lost ask"),
         ([*render("a", 0), request("mark", 10), final("a")], "lost mark"),
         ([*render("a", 0), request("mark", 10), final("a"), *render("b", 96)], "lost mark"),
@@ -60,3 +60,42 @@ def test_a_url_on_a_short_cadence_must_keep_turning():
     once = [*render("a", 0), *render("b", 60), *KEPT]
     assert problems([*once, final("b")], turning=["u"]) == ["dropped out"]
     assert problems([*once, *render("c", 70), final("c")], turning=["u"]) == []
+
+
+def site(event, at, **facts):
+    return {"event": event, "url": None, "at": at, **facts}
+
+
+def bad_answer(at, source, cache="hit"):
+    answer = {"answered_at": at + 0.1, "source": source, "cache": cache}
+    return {"event": "bad answer", "at": at, **answer}
+
+
+DEPLOY, OPENED, FIX = site("bad deploy", 20), site("opened", 25, id=1), site("fix", 30)
+ENDED, CLOSED = site("ended", 35, id=1), site("incident", 99, id=1, state="closed")
+SERVED = [*render("a", 0), {"event": "crawl", "at": 5, "version": 1, "token": "a"}]
+# The incident asks for the second render and the third.
+BROKEN = [*SERVED, DEPLOY, *render("b", 21), FIX, *render("c", 40), final("c")]
+MENDED = [*BROKEN, OPENED, ENDED, CLOSED]
+
+
+@pytest.mark.parametrize(
+    ("events", "problem"),
+    [
+        (MENDED, None),
+        (BROKEN, "no incident"),
+        ([*BROKEN, OPENED], "stuck incident"),
+        ([*BROKEN, OPENED, ENDED, CLOSED | {"state": "accepted"}], "stuck incident"),
+        ([*MENDED, CLOSED | {"id": 2}], "false incident"),
+        ([*MENDED, bad_answer(24, "cache")], None),
+        ([*MENDED, bad_answer(26, "cache")], "bad page"),
+        ([*MENDED, bad_answer(36, "cache")], "bad page"),
+        ([*MENDED, bad_answer(26, "origin", "miss")], "good page withheld"),
+        ([*MENDED, bad_answer(26, "origin", "error")], None),
+        ([*MENDED, request("mark", 22), bad_answer(26, "origin", "stale")], None),
+        ([*SERVED, DEPLOY, OPENED, request("ask", 26), FIX, ENDED, final("a")], "lost ask"),
+        ([*MENDED, *render("d", 45), final("d")], "lost result"),
+    ],
+)
+def test_the_checker_notices_each_broken_promise_of_an_incident(events, problem):
+    assert problems([*events, *KEPT]) == ([problem] if problem else [])
