@@ -21,7 +21,9 @@ from tests.support.client import failed, rendered
 from tests.support.deployment import Deployment, deployment_settings
 from tests.support.dumps import dump_database
 from tests.support.histories import events_of, runs_of
+from tests.support.pages import BAD_DEPLOYS, good
 from tests.support.probing import ProbedShop, product, product_rule
+from tests.support.scripted_shop import ScriptedShop
 from tests.support.site import Site
 from tests.support.sitemaps import Maps
 from tests.support.waiting import until
@@ -117,6 +119,34 @@ async def run_operations(shop, maps):
         await until(partial(rota.count, f"{ended} AND kind = '{kind}'"))
 
 
+async def have_incidents(rota, site):
+    """One closes, one is accepted by a signal, and one stays open."""
+    shop = ScriptedShop(rota, [site.url(f"/i/{number}") for number in range(4)])
+    client = await rota.temporal()
+
+    async def break_shop():
+        shop.deploy = BAD_DEPLOYS["silent apology"]
+        await shop.ask(*shop.urls)
+        return client.get_workflow_handle(f"incident:{(await shop.incident())['id']}")
+
+    async with shop.rendering():
+        await rota.add(*shop.urls)
+        await shop.all_serve("10 EUR")
+        await rota.admin("config", {"set": {"incidents.check_interval": "50ms"}})
+        workflow = await break_shop()
+        await until_history_has(rota, workflow.id, "WORKFLOW_EXECUTION_CONTINUED_AS_NEW")
+        shop.deploy = good
+        await workflow.result()
+        await shop.quiet()
+        await rota.admin("config", {"set": {"incidents.check_interval": "1h"}})
+        workflow = await break_shop()
+        shop.deploy = good
+        await workflow.signal("accept", {"source": "a tool"})
+        await workflow.result()
+        await shop.quiet()
+        await break_shop()
+
+
 async def leave_work_undone(shop, maps, blocker):
     rota, site = shop.rota, shop.site
     site.serve("/p/404", status=404)
@@ -127,6 +157,9 @@ async def leave_work_undone(shop, maps, blocker):
     # A re-probe waits while another holds the turn.
     await rota.sql("UPDATE probe_pace SET holder = gen_random_uuid(), free_at = now() + '1h'")
     await shop.render(2, product(99))
+    await rota.admin("revalidate", {"url": shop.url(2)})
+    await rota.post_variants(await rota.next_job(), failed(), failed())
+    await rota.settled(shop.url(2))
     await rota.admin("invalidations", {"reason": "a sale"})
     await rota.admin("pause", {"paused": True, "scope": "elsewhere"})
     maps.lists(A=["s1", "s2"], B=[])
@@ -158,12 +191,17 @@ async def histories_of(rota):
 
 
 async def record(folder):
-    async with scratch_postgres() as postgres, scratch_temporal() as temporal, Site() as site:
+    async with (
+        scratch_postgres() as postgres,
+        scratch_temporal() as temporal,
+        Site() as site,
+        Site() as other_site,
+    ):
         probe = {"rules": [product_rule(site.url(""))], "canary": {"interval": "300d"}}
         settings = deployment_settings(
             await postgres.new_database(),
             temporal.address,
-            [site.host],
+            [site.host, other_site.host],
             routes=ROUTES,
             change_probe=probe,
             rotation={"default_interval": "300d", "demand_slice": "4s"},
@@ -177,6 +215,7 @@ async def record(folder):
             await rota.connect_database(),
         )
         try:
+            await have_incidents(rota, other_site)
             await turn_rotations(shop)
             await fire_timers(rota, site.url("/timed"))
             await drag_out_a_sweep(shop)

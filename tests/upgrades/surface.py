@@ -16,6 +16,7 @@ from rota.domain.settings import Settings
 from rota.domain.settings.probe_rules import ProbeRule
 from worker import WORKFLOWS
 from workflows.inbox import REQUEST_SIGNALS, WAKE_SIGNALS
+from workflows.incident import ACCEPT_SIGNAL
 
 
 def public_surface():
@@ -66,7 +67,7 @@ def _routes():
 
 def _temporal():
     yield from (f"workflow {one.__name__}" for one in WORKFLOWS)
-    yield from (f"signal {name}" for name in (*REQUEST_SIGNALS, *WAKE_SIGNALS))
+    yield from (f"signal {name}" for name in (*REQUEST_SIGNALS, *WAKE_SIGNALS, ACCEPT_SIGNAL))
     yield from (f"query status gives {field.name}" for field in fields(RotationStatus))
 
 

@@ -84,6 +84,7 @@ async def test_a_saved_database_migrates_and_opens_whole(release, postgres):
             "revalidate-bulk",
             "config",
             "cadence",
+            "incidents",
         ):
             assert (await rota.admin(route, method="GET")).status == 200, route
         assert (
@@ -103,7 +104,7 @@ async def test_this_versions_recording_is_complete(postgres):
 
     assert types_with("WORKFLOW_EXECUTION_STARTED") == {one.__name__ for one in WORKFLOWS}, hint
     for event in ("TIMER_FIRED", "WORKFLOW_EXECUTION_CONTINUED_AS_NEW"):
-        assert types_with(event) >= {"Rotation", "ProbeSweep"}, event
+        assert types_with(event) >= {"Rotation", "ProbeSweep", "Incident"}, event
     assert "ProbeSweep" in types_with("WORKFLOW_EXECUTION_CANCELED")
     assert "Upkeep" in types_with("ACTIVITY_TASK_FAILED")
     counts = await row_counts(await restored(postgres, release))
