@@ -13,6 +13,7 @@ from rota.domain.text import storable
 
 MAX_FACT_CHARS = 2048
 MAX_OFFER_FIELD_CHARS = 64
+MAX_PADDING_CHARS = 1000
 MAX_OFFERS = 200
 MAX_BREADCRUMBS = 30
 
@@ -86,6 +87,9 @@ def fact_text(value: Any, max_chars: int = MAX_FACT_CHARS) -> str | None:
     if isinstance(value, float) and math.isfinite(value):
         value = int(value) if value.is_integer() else str(value)  # As JavaScript prints it.
     if isinstance(value, bool) or not isinstance(value, str | int):
+        return None
+    # Every offer reads its product's SKU again, so a huge one must cost nothing.
+    if isinstance(value, str) and len(value) > max_chars + MAX_PADDING_CHARS:
         return None
     text = str(value).strip()
     return storable(text) if 0 < len(text) <= max_chars else None

@@ -105,6 +105,7 @@ def test_what_makes_a_page_worse(before, after, detail):
         ([WAIT_FOR], rendered(GOOD, problems=[WAIT_FOR]), (None, None)),
         ([], ({**failed(404)[0], "problems": [WAIT_FOR]}, b""), ("gone", None)),
         ([], rendered(GOOD, readiness=UNMET), ("broken", "REJECTED")),
+        ([], rendered(GOOD, readiness=UNMET, problems=[{}] * 20), ("broken", "REJECTED")),
         ([], rendered(GOOD, readiness={**UNMET, "exit": "observed"}), (None, None)),
         ([], (CRASHED, b""), (None, None)),
     ],

@@ -171,7 +171,7 @@ def _completed(variant: Variant, job_url: str, settings: Settings) -> Variant:
         update={
             "device_type": normalise_device(variant.device_type, settings.urls.devices),
             "outcome": variant.outcome or _inferred_outcome(variant, job_url, settings),
-            "problems": [*variant.problems, *unmet][:MAX_PROBLEMS],
+            "problems": [*unmet, *variant.problems][:MAX_PROBLEMS],
         }
     )
 
