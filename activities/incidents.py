@@ -13,9 +13,9 @@ from activities.operations import keep_beating
 from rota.domain.errors import ConflictError, NotFoundError
 from rota.domain.events import EventKind
 from rota.domain.incidents.records import Incident, IncidentState, Regression
-from rota.domain.incidents.regressions import DOUBT_SUMMARY, doubted, regression_to_undo, undo
 from rota.domain.incidents.reports import details_of, log_fields, status_line
 from rota.domain.incidents.trials import Progress, advance, as_trial, next_check, trials_to_offer
+from rota.domain.incidents.undoing import DOUBT_SUMMARY, doubted, regression_to_undo, undo
 from rota.domain.messages import IncidentProgress, IncidentRef
 from rota.domain.records import UrlState
 from rota.domain.settings import Settings

@@ -10,14 +10,12 @@ from rota.domain.incidents.regressions import (
     Context,
     assess,
     decide,
-    doubted,
     ignore_if_late,
-    regression_to_undo,
     text_change,
-    undo,
     undo_period,
 )
 from rota.domain.incidents.trials import advance, as_trial, trials_to_offer
+from rota.domain.incidents.undoing import doubted, regression_to_undo, undo
 from rota.domain.scopes import route_of
 from rota.domain.versions import displaced, overtaken
 from tests.simulation.origin import HOST

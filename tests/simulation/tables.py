@@ -6,8 +6,8 @@ from itertools import count
 
 from rota.domain.incidents import detection
 from rota.domain.incidents.records import MAX_EXAMPLES, IncidentState, hold_name
-from rota.domain.incidents.regressions import precedes
 from rota.domain.incidents.trials import TRIALS_JUDGED, Progress, Trial
+from rota.domain.incidents.undoing import precedes
 from rota.domain.records import Phase, TargetState
 from rota.domain.versions import VERSIONS_KEPT_FOR, surplus
 

@@ -1,4 +1,4 @@
-"""What a bad result may do to its URL, what is remembered of it, and how that is undone.
+"""What a bad result may do to its URL, and what is remembered of it so that it can be undone.
 
 A result is first assessed, then observed by the rules in `detection`, and only then decided,
 because it may be the one that opens an incident.
@@ -9,10 +9,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from rota.domain.events import Decision, Event, EventKind, StagedVariant
-from rota.domain.freshness import is_wrong
 from rota.domain.incidents.comparing import failing_shell, how_bad, rejecting, says_nothing
 from rota.domain.incidents.detection import (
-    LOOK_BACK,
     WHOLE_HOST,
     RecentResult,
     Window,
@@ -28,14 +26,13 @@ from rota.domain.incidents.records import (
 )
 from rota.domain.incidents.trials import with_trial
 from rota.domain.records import Page, Phase, StrikeKind, Target, TargetState, UrlState
-from rota.domain.rotation.admission import ensure_job, stable_hash
+from rota.domain.rotation.admission import stable_hash
 from rota.domain.rotation.apply import apply_event
 from rota.domain.rotation.retries import MAX_REJECTIONS
 from rota.domain.rotation.variants import failures_in
 from rota.domain.rotation.waits import start_wait
 from rota.domain.scopes import host_of, route_of
 from rota.domain.settings import Settings
-from rota.domain.versions import restore, version_before
 
 # A bad result can be undone for one cadence, since by then every other page has had its turn.
 SHORTEST_UNDO = timedelta(hours=1)
@@ -43,7 +40,7 @@ LONGEST_UNDO = timedelta(days=7)
 # With this many others, each of which had a different text before, a text is suspect.
 MIN_LOOKALIKES = 2
 PROBLEMS_IN_EXAMPLE = 5
-DOUBT_SUMMARY = "it shows the same text as the bad pages of an incident"
+
 
 _CONTENT_CAUSES = {Cause.LOST_CONTENT, Cause.SAME_CONTENT}
 
@@ -107,11 +104,11 @@ def assess(
     assert event.result is not None
     url, route = state.url, route_of(state.url, settings)
     regression = _holding(context, settings, now)
-    good_pages = _good_pages(state, regression, context.versions)
+    good_pages = last_good_pages(state, regression, context.versions)
     variants = [failing_shell(variant) for variant in event.result.variants]
     digests = _bad_digests(variants, regression, context)
     examples = [
-        _example(url, variant, before, *finding)
+        example_of(url, variant, before, *finding)
         for variant in variants
         for before in [good_pages.get(variant.device_type)]
         if (finding := how_bad(variant, url, before, settings, digests))
@@ -184,101 +181,6 @@ def decide(
     return decision, _remembered(state, decision.state, assessment, settings, now)
 
 
-def undo(
-    state: UrlState,
-    regression: Regression,
-    versions: Sequence[Page],
-    reason: str,
-    settings: Settings,
-    now: datetime,
-) -> UrlState:
-    """The last good pages and the target are back, and the job is due. A bad page is dropped."""
-    pages = {}
-    for device, page in _good_pages(state, regression, versions).items():
-        current = state.pages.get(device)
-        if page is current:
-            pages[device] = page
-        elif not is_wrong(page, state.last_change_at):
-            pages[device] = restore(page, current, now)
-    target = _restored_target(state.target, regression.target)
-    state = ensure_job(replace(state, pages=pages, target=target), settings, now)
-    if (job := state.job) is None:
-        return state
-    job = replace(job, listed=bool(target and target.listed), own_due_at=None)
-    # The bad result had cleared the mark, but has not answered it.
-    changed_at = state.last_change_at
-    answered = {device for device, page in pages.items() if not is_wrong(page, changed_at)}
-    is_active = target is not None and target.state is TargetState.ACTIVE
-    if changed_at and is_active and not answered.issuperset(settings.urls.default_devices):
-        job = replace(job, changed_at=job.changed_at or changed_at)
-    if job.wake_at:
-        job = start_wait(replace(job, due_at=min(job.due_at, now)), Phase.CADENCE, now, reason)
-    return state.with_job(job)
-
-
-def precedes(regression: Regression, incident: Incident) -> bool:
-    """First renders never count, so those of a bad deploy may come before its first bad result."""
-    return regression.at < incident.began_at - LOOK_BACK * (not regression.good_versions)
-
-
-def doubted(state: UrlState, incident: Incident, settings: Settings, now: datetime) -> UrlState:
-    """A page that has only ever shown the incident's text may be right, or a bad first render.
-
-    It is served on, and due: so it renders again once the incident is over.
-    """
-    job, has_text = (
-        state.job,
-        any(one.text_digest in incident.digests for one in state.pages.values()),
-    )
-    if not (job and job.wake_at and job.wake_at > now and has_text):
-        return state
-    if not incident.scope.covers(state.url, settings):
-        return state
-    return state.with_job(start_wait(replace(job, due_at=now), Phase.CADENCE, now, DOUBT_SUMMARY))
-
-
-def regression_to_undo(
-    state: UrlState,
-    known: Regression | None,
-    versions: Sequence[Page],
-    incident: Incident,
-    settings: Settings,
-) -> Regression | None:
-    """The URL's bad result, as the incident takes it over. None if there is nothing to undo."""
-    if known is None or known.incident_id or precedes(known, incident):
-        known = _lookalike_regression(state, versions, incident, settings)
-    is_covered = known and incident.route in (None, known.route)
-    return replace(known, incident_id=incident.id) if known and is_covered else None
-
-
-def _lookalike_regression(
-    state: UrlState, versions: Sequence[Page], incident: Incident, settings: Settings
-) -> Regression | None:
-    """For a page that took on a bad text before that text was known to be bad."""
-    alike = [one for one in state.pages.values() if one.text_digest in incident.digests]
-    if not alike or state.target is None:
-        return None
-    page = max(alike, key=lambda one: one.first_rendered_at)
-    at = page.first_rendered_at
-    earlier = [
-        version_before(one.first_rendered_at, device, state, versions) if one in alike else one
-        for device, one in state.pages.items()
-    ]
-    good = {one.device: one for one in earlier if one}
-    before = good.get(page.device)
-    # The page that the others now resemble, such as the home page, had that text all along.
-    earliest = incident.began_at - undo_period(state) * bool(before)
-    if at < earliest or (before and before.text_digest == page.text_digest):
-        return None
-    variant = StagedVariant(device_type=page.device, page_summary=page.summary)
-    example = _example(state.url, variant, before, Cause.SAME_CONTENT, "shows the same text")
-    good_versions = {device: one.rendered_at for device, one in good.items()}
-    route = route_of(state.url, settings)
-    return Regression(
-        state.url, incident.host, route, at, at, example, bool(before), state.target, good_versions
-    )
-
-
 def _holding(context: Context, settings: Settings, now: datetime) -> Regression | None:
     if (regression := context.regression) is None:
         return None
@@ -289,7 +191,7 @@ def _holding(context: Context, settings: Settings, now: datetime) -> Regression 
     return regression if awaits_undo or now < regression.expires_at else None
 
 
-def _good_pages(
+def last_good_pages(
     state: UrlState, regression: Regression | None, versions: Sequence[Page]
 ) -> Mapping[str, Page]:
     if regression is None:
@@ -312,7 +214,7 @@ def _bad_digests(
     return digests
 
 
-def _example(
+def example_of(
     url: str, variant: StagedVariant, before: Page | None, cause: Cause, detail: str
 ) -> Example:
     after = variant.page_summary
@@ -446,21 +348,3 @@ def _remembered(
     if is_mended:
         return None
     return replace(regression, at=now) if example else regression
-
-
-def _restored_target(current: Target | None, before: Target | None) -> Target | None:
-    """What a sitemap or an operator has said since then stays."""
-    if current is None or before is None:
-        return current or before
-    return replace(
-        current,
-        state=before.state,
-        strikes=before.strikes,
-        strike_kind=before.strike_kind,
-        rejections=before.rejections,
-        rung=before.rung,
-        suppressed_reason=before.suppressed_reason,
-        suppressed_at=before.suppressed_at,
-        suppressed_canonical=before.suppressed_canonical,
-        expectations=before.expectations,
-    )

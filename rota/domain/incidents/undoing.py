@@ -1,0 +1,138 @@
+"""How an incident puts a URL back as it was before its bad results."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from rota.domain.events import StagedVariant
+from rota.domain.freshness import is_wrong
+from rota.domain.incidents.detection import (
+    LOOK_BACK,
+)
+from rota.domain.incidents.records import (
+    Cause,
+    Incident,
+    Regression,
+)
+from rota.domain.incidents.regressions import example_of, last_good_pages, undo_period
+from rota.domain.records import Page, Phase, Target, TargetState, UrlState
+from rota.domain.rotation.admission import ensure_job
+from rota.domain.rotation.waits import start_wait
+from rota.domain.scopes import route_of
+from rota.domain.settings import Settings
+from rota.domain.versions import restore, version_before
+
+DOUBT_SUMMARY = "it shows the same text as the bad pages of an incident"
+
+
+def undo(
+    state: UrlState,
+    regression: Regression,
+    versions: Sequence[Page],
+    reason: str,
+    settings: Settings,
+    now: datetime,
+) -> UrlState:
+    """The last good pages and the target are back, and the job is due. A bad page is dropped."""
+    pages = {}
+    for device, page in last_good_pages(state, regression, versions).items():
+        current = state.pages.get(device)
+        if page is current:
+            pages[device] = page
+        elif not is_wrong(page, state.last_change_at):
+            pages[device] = restore(page, current, now)
+    target = _restored_target(state.target, regression.target)
+    state = ensure_job(replace(state, pages=pages, target=target), settings, now)
+    if (job := state.job) is None:
+        return state
+    job = replace(job, listed=bool(target and target.listed), own_due_at=None)
+    # The bad result had cleared the mark, but has not answered it.
+    changed_at = state.last_change_at
+    answered = {device for device, page in pages.items() if not is_wrong(page, changed_at)}
+    is_active = target is not None and target.state is TargetState.ACTIVE
+    if changed_at and is_active and not answered.issuperset(settings.urls.default_devices):
+        job = replace(job, changed_at=job.changed_at or changed_at)
+    if job.wake_at:
+        job = start_wait(replace(job, due_at=min(job.due_at, now)), Phase.CADENCE, now, reason)
+    return state.with_job(job)
+
+
+def precedes(regression: Regression, incident: Incident) -> bool:
+    """First renders never count, so those of a bad deploy may come before its first bad result."""
+    return regression.at < incident.began_at - LOOK_BACK * (not regression.good_versions)
+
+
+def doubted(state: UrlState, incident: Incident, settings: Settings, now: datetime) -> UrlState:
+    """A page that has only ever shown the incident's text may be right, or a bad first render.
+
+    It is served on, and due: so it renders again once the incident is over.
+    """
+    job, has_text = (
+        state.job,
+        any(one.text_digest in incident.digests for one in state.pages.values()),
+    )
+    if not (job and job.wake_at and job.wake_at > now and has_text):
+        return state
+    if not incident.scope.covers(state.url, settings):
+        return state
+    return state.with_job(start_wait(replace(job, due_at=now), Phase.CADENCE, now, DOUBT_SUMMARY))
+
+
+def regression_to_undo(
+    state: UrlState,
+    known: Regression | None,
+    versions: Sequence[Page],
+    incident: Incident,
+    settings: Settings,
+) -> Regression | None:
+    """The URL's bad result, as the incident takes it over. None if there is nothing to undo."""
+    if known is None or known.incident_id or precedes(known, incident):
+        known = _lookalike_regression(state, versions, incident, settings)
+    is_covered = known and incident.route in (None, known.route)
+    return replace(known, incident_id=incident.id) if known and is_covered else None
+
+
+def _lookalike_regression(
+    state: UrlState, versions: Sequence[Page], incident: Incident, settings: Settings
+) -> Regression | None:
+    """For a page that took on a bad text before that text was known to be bad."""
+    alike = [one for one in state.pages.values() if one.text_digest in incident.digests]
+    if not alike or state.target is None:
+        return None
+    page = max(alike, key=lambda one: one.first_rendered_at)
+    at = page.first_rendered_at
+    earlier = [
+        version_before(one.first_rendered_at, device, state, versions) if one in alike else one
+        for device, one in state.pages.items()
+    ]
+    good = {one.device: one for one in earlier if one}
+    before = good.get(page.device)
+    # The page that the others now resemble, such as the home page, had that text all along.
+    earliest = incident.began_at - undo_period(state) * bool(before)
+    if at < earliest or (before and before.text_digest == page.text_digest):
+        return None
+    variant = StagedVariant(device_type=page.device, page_summary=page.summary)
+    example = example_of(state.url, variant, before, Cause.SAME_CONTENT, "shows the same text")
+    good_versions = {device: one.rendered_at for device, one in good.items()}
+    route = route_of(state.url, settings)
+    return Regression(
+        state.url, incident.host, route, at, at, example, bool(before), state.target, good_versions
+    )
+
+
+def _restored_target(current: Target | None, before: Target | None) -> Target | None:
+    """What a sitemap or an operator has said since then stays."""
+    if current is None or before is None:
+        return current or before
+    return replace(
+        current,
+        state=before.state,
+        strikes=before.strikes,
+        strike_kind=before.strike_kind,
+        rejections=before.rejections,
+        rung=before.rung,
+        suppressed_reason=before.suppressed_reason,
+        suppressed_at=before.suppressed_at,
+        suppressed_canonical=before.suppressed_canonical,
+        expectations=before.expectations,
+    )
