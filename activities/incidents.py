@@ -55,6 +55,7 @@ class IncidentActivities:
                     pass
                 await _read_sitemaps(database, ref.id)
                 if progress := await _advance(database, ref.id, settings):
+                    await _release_other_pages(database, ref.id)
                     await _offer_trials(database, ref.id, progress, settings)
                 return await _report(database, ref.id, settings)
 
@@ -171,6 +172,14 @@ async def _advance(database: Database, incident_id: int, settings: Settings) -> 
         event = f"incident_{'opened' if is_open else incident.state}"
         (log.error if is_open else log.warning)(event, **log_fields(incident))
     return progress if incident and incident.is_active else None
+
+
+async def _release_other_pages(database: Database, incident_id: int) -> None:
+    async with database.autocommit() as connection:
+        while (incident := await incidents.read_incident(connection, incident_id)) and (
+            incident.is_contained and await incidents.release_other_pages(connection, incident)
+        ):
+            pass
 
 
 async def _offer_trials(

@@ -21,6 +21,7 @@ from rota.domain.incidents.regressions import (
     assess,
     decide,
     ignore_if_late,
+    rescored,
     text_change,
     undo_period,
 )
@@ -28,7 +29,7 @@ from rota.domain.records import UrlState
 from rota.domain.scopes import Scope, host_of, route_of
 from rota.domain.settings import Settings
 from rota.domain.versions import VERSIONS_KEPT_FOR
-from rota.store.incidents import incidents_of_host, save_incident, wake_incident
+from rota.store.incidents import incidents_of_host, save_health, save_incident, wake_incident
 from rota.store.locks import lock_host
 from rota.store.regressions import (
     choose_sample,
@@ -62,7 +63,7 @@ async def review(
     assert event.result is not None
     url, host, route = state.url, host_of(state.url), route_of(state.url, settings)
     is_troubled, lookalikes = await glance(
-        connection, url, Scope(host, route), text_change(state, event), now - undo_period(state)
+        connection, state, Scope(host, route), text_change(state, event), now - undo_period(state)
     )
     context = Context(lookalikes=lookalikes)
     assessment = assess(state, event, context, settings, now)
@@ -84,6 +85,8 @@ async def review(
     assessment = assess(state, event, context, settings, now)
     if ignored := ignore_if_late(state, assessment, context, settings, now):
         return Review(ignored, assessment.event)
+    for scored in rescored(state, assessment, context, settings):
+        await save_health(connection, scored)
     incident, sample = context.incident_over(url, settings), tuple[str, ...]()
     if assessment.recent and not incident and settings.incidents.enabled:
         incident, sample = await _observe(connection, host, assessment.recent, context, settings)

@@ -58,7 +58,7 @@ _COLLECTIONS: dict[Scan, Remedy] = {
     collection.ENTITIES: collection.delete_found,
     collection.VISITS: collection.delete_found,
     collection.REGRESSIONS: collection.delete_found,
-    collection.VERSIONS: collection.delete_versions,
+    collection.VERSIONS: collection.collect_versions,
 }
 _CHORES = {scan.chore: (scan, remedy) for scan, remedy in (_REPAIRS | _COLLECTIONS).items()}
 

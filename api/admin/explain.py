@@ -23,7 +23,7 @@ from rota.domain.pausing import ALL, part_of, pause_command
 from rota.domain.probe.records import ProbeState
 from rota.domain.probe.requests import rule_for
 from rota.domain.problems import RenderFailure
-from rota.domain.records import Job, Page, Phase, StrikeKind, TargetState
+from rota.domain.records import Job, Page, Phase, StrikeKind, TargetState, UrlState
 from rota.domain.rotation.leases import misses_so_far
 from rota.domain.routes import RouteClass, route_name
 from rota.domain.scopes import Scope, host_of
@@ -199,7 +199,7 @@ async def explain(asked: OneUrl, services: UsesServices) -> Explanation:
         invalidated_at = await latest_invalidation(connection, scopes_over(location.route))
         probed = (await read_probe_states(connection, [location.url]))[location.url]
         versions = (await read_versions(connection, [location.url]))[location.url]
-        holds = await _holds(connection, location.url, settings)
+        holds = await _holds(connection, state, settings)
         slowed_until = (await slowed_hosts(connection)).get(host_of(location.url))
         kept_until = {
             device: await serves_until(connection, scope, page.rendered_at)
@@ -254,8 +254,11 @@ def _latest_failure(history: Sequence[LoggedDecision]) -> FailureView | None:
     return FailureView(**dict(latest.failure), at=latest.at) if latest and latest.failure else None
 
 
-async def _holds(connection: AsyncConnection, url: str, settings: Settings) -> list[HoldView]:
+async def _holds(
+    connection: AsyncConnection, state: UrlState, settings: Settings
+) -> list[HoldView]:
     """All that cover the URL. `held_by` names only one, and only once a claim has met the job."""
+    url, marks = state.url, {job.held_by for job in state.jobs.values()}
     holds = [
         HoldView(
             name=hold_name(incident.id),
@@ -265,6 +268,7 @@ async def _holds(connection: AsyncConnection, url: str, settings: Settings) -> l
         )
         for incident in await open_incidents(connection)
         if incident.scope.covers(url, settings)
+        and (not incident.is_contained or hold_name(incident.id) in marks)
     ]
     for pause in await list_pauses(connection):
         scope = pause["scope"]

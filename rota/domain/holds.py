@@ -13,7 +13,8 @@ class Hold:
 
     name: str
     """What `Job.held_by` says."""
-    scope: Scope
+    scope: Scope | None
+    """None if it keeps only the jobs that are marked with its name."""
     allows_trials: bool
 
 
@@ -22,11 +23,12 @@ class Holds:
 
     def __init__(self, holds: Iterable[Hold] = ()) -> None:
         self.names: set[str] = set()
-        self._by_host: dict[str | None, list[Hold]] = {}
+        self._by_host: dict[str | None, list[tuple[Hold, Scope]]] = {}
         for hold in holds:
             self.names.add(hold.name)
-            host = host_of(hold.scope.url) if hold.scope.url else hold.scope.host
-            self._by_host.setdefault(host, []).append(hold)
+            if scope := hold.scope:
+                host = host_of(scope.url) if scope.url else scope.host
+                self._by_host.setdefault(host, []).append((hold, scope))
 
     @property
     def hosts(self) -> set[str]:
@@ -35,7 +37,7 @@ class Holds:
 
     def over(self, url: str, settings: Settings, *, is_trial: bool) -> str | None:
         """The name of the first hold that keeps this URL's job, if any does."""
-        for hold in self._by_host.get(host_of(url), []) + self._by_host.get(None, []):
-            if not (is_trial and hold.allows_trials) and hold.scope.covers(url, settings):
+        for hold, scope in self._by_host.get(host_of(url), []) + self._by_host.get(None, []):
+            if not (is_trial and hold.allows_trials) and scope.covers(url, settings):
                 return hold.name
         return None

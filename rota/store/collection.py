@@ -112,7 +112,7 @@ async def delete_found(
     return deleted.rowcount
 
 
-async def delete_versions(
+async def collect_versions(
     database: Database, scan: Scan, urls: Sequence[str], settings: Settings
 ) -> int:
     statement = text(f"DELETE FROM versions WHERE {scan.still_found} RETURNING body_id")

@@ -10,7 +10,7 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.holds import Hold, Holds
-from rota.domain.incidents.records import hold_name
+from rota.domain.incidents.records import CONTAINED_AT, hold_name
 from rota.domain.pausing import pause_holds
 from rota.domain.rotation.claims import Candidate
 from rota.domain.scopes import Scope, host_of
@@ -22,7 +22,7 @@ from rota.store.queue import queue_head
 
 MAX_JOBS_PER_WRITE = 1000
 
-ACTIVE_INCIDENTS = f"ARRAY(SELECT (id, host, route) FROM incidents WHERE {IS_ACTIVE})"
+ACTIVE_INCIDENTS = f"ARRAY(SELECT (id, host, route, health) FROM incidents WHERE {IS_ACTIVE})"
 # Every name that some job is marked with, by hopping along `jobs_held`. For `min`, PostgreSQL
 # scans the table while its statistics say that no job is held.
 MARKED_NAMES = """ARRAY(
@@ -64,12 +64,12 @@ _RELEASE = text("""
 
 
 def as_holds(
-    incidents: Iterable[tuple[int, str, str | None]], pauses: Mapping[str, bool] | None
+    incidents: Iterable[tuple[int, str, str | None, int]], pauses: Mapping[str, bool] | None
 ) -> Holds:
     """From the values of `ACTIVE_INCIDENTS` and `PAUSE_SCOPES`."""
     of_incidents = [
-        Hold(hold_name(number), Scope(host, route), allows_trials=True)
-        for number, host, route in incidents
+        Hold(hold_name(number), Scope(host, route) if health < CONTAINED_AT else None, True)
+        for number, host, route, health in incidents
     ]
     return Holds(of_incidents + pause_holds(pauses or {}))
 

@@ -3,11 +3,22 @@
 from dataclasses import replace
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, Select, delete, func, insert, or_, select, text, update
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    delete,
+    exists,
+    func,
+    insert,
+    select,
+    text,
+    update,
+)
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.errors import ConflictError, NotFoundError
 from rota.domain.incidents.records import (
+    CONTAINED_AT,
     MAX_EXAMPLES,
     Cause,
     Incident,
@@ -15,14 +26,14 @@ from rota.domain.incidents.records import (
     Regression,
     hold_name,
 )
-from rota.domain.incidents.trials import TRIALS_JUDGED, Progress, Trial, accepted
+from rota.domain.incidents.trials import TRIALS_AT_ONCE, TRIALS_JUDGED, Progress, Trial, accepted
 from rota.domain.operations import OperationKind, OperationState
 from rota.domain.scopes import Scope
 from rota.domain.times import format_instant
 from rota.store.database import CLOCK, read_clock
 from rota.store.locks import lock_host
 from rota.store.notifications import Channel, notify
-from rota.store.regressions import delete_windows
+from rota.store.regressions import HAS_NOT_LEFT_SITEMAP, delete_windows
 from rota.store.rows import from_row, in_scope, to_row
 from rota.store.tables.incidents import incidents, regressions
 from rota.store.tables.installation import operations
@@ -32,6 +43,8 @@ from rota.store.tables.sitemaps import sitemaps
 IS_ACTIVE = incidents.c.ended_at.is_(None)
 IS_SHOWN = incidents.c.state != IncidentState.OPENING
 MAX_HELD_COUNTED = 100_000
+JOBS_PER_BATCH = 5000
+_IS_PAUSED = func.coalesce(jobs.c.held_by, "").startswith("pause:")
 _MAX_ID = 2**63 - 1
 
 
@@ -116,6 +129,31 @@ async def save_incident(connection: AsyncConnection, incident: Incident) -> Inci
     return incident
 
 
+async def save_health(connection: AsyncConnection, incident: Incident) -> None:
+    statement = update(incidents).where(incidents.c.id == incident.id)
+    await connection.execute(statement.values(health=incident.health))
+    if incident.is_active and incident.health == CONTAINED_AT:
+        await wake_incident(connection, incident.id)
+
+
+async def release_other_pages(connection: AsyncConnection, incident: Incident) -> bool:
+    """Some of the jobs that it held although their pages have not gone bad. False if none was."""
+    is_untried = jobs.c.last_result_at.is_(None) | exists().where(targets.c.url == jobs.c.url)
+    others = (
+        select(jobs.c.id)
+        .where(jobs.c.held_by == hold_name(incident.id), is_untried)
+        .where(~exists().where(regressions.c.url == jobs.c.url, ~regressions.c.is_good_again))
+        .limit(JOBS_PER_BATCH)
+        .with_for_update(skip_locked=True)
+    )
+    released = await connection.execute(
+        update(jobs).where(jobs.c.id.in_(others)).values(held_by=None)
+    )
+    if released.rowcount:
+        await notify(connection, Channel.OFFERS)
+    return bool(released.rowcount)
+
+
 async def dismiss_incident(connection: AsyncConnection, incident: Incident) -> None:
     await connection.execute(delete(incidents).where(incidents.c.id == incident.id))
     await _release(connection, incident)
@@ -164,7 +202,7 @@ async def read_progress(connection: AsyncConnection, incident: Incident) -> Prog
     trials = [Trial(*row) for row in await connection.execute(tried.limit(TRIALS_JUDGED))]
     is_taken = func.coalesce(jobs.c.lease_expires_at > CLOCK, False) | jobs.c.settling
     on_trial = select(func.count().filter(~is_taken), func.count().filter(is_taken)).where(
-        jobs.c.is_trial, in_scope(jobs.c.url, Scope(incident.host))
+        jobs.c.is_trial, ~_IS_PAUSED, in_scope(jobs.c.url, Scope(incident.host))
     )
     unclaimed, running = (await connection.execute(on_trial)).one()
     is_walking = select(operations.c.id).where(
@@ -172,12 +210,10 @@ async def read_progress(connection: AsyncConnection, incident: Incident) -> Prog
         operations.c.state == OperationState.RUNNING,
         operations.c.key.in_(_roots(incident)),
     )
-    count, is_reading = (
-        await connection.execute(
-            select(_its_pages(incident, func.count()).scalar_subquery(), is_walking.exists())
-        )
-    ).one()
-    return Progress(count, trials, unclaimed, running, is_reading)
+    counts = _its_pages(incident, func.count(), func.count().filter(_IS_PAUSED))
+    count, paused = (await connection.execute(counts)).one()
+    is_reading = bool(await connection.scalar(select(is_walking.exists())))
+    return Progress(count, trials, unclaimed, running, is_reading, paused)
 
 
 async def count_held(connection: AsyncConnection, incident: Incident) -> int:
@@ -193,7 +229,19 @@ async def sitemap_roots(connection: AsyncConnection, incident: Incident) -> list
 async def choose_trials(
     connection: AsyncConnection, incident: Incident, count: int
 ) -> dict[str, str]:
-    """Job ids with their URLs: the latest request that waits, then the pages tried longest ago."""
+    """Job ids with their URLs: a request that waits, another page, and the bad ones in turn."""
+    held = (
+        select(jobs)
+        .where(jobs.c.held_by == hold_name(incident.id))
+        .limit(JOBS_PER_BATCH)
+        .subquery()
+    )
+    other = (
+        select(held.c.id, held.c.url)
+        .where(held.c.urgent_at.is_(None), held.c.changed_at.is_(None))
+        .where(~exists().where(regressions.c.url == held.c.url))
+        .limit(count // TRIALS_AT_ONCE)
+    )
     requested = (
         select(jobs.c.id, jobs.c.url)
         .where(text(HELD_REQUEST), jobs.c.held_by == hold_name(incident.id))
@@ -204,6 +252,7 @@ async def choose_trials(
     distance = func.abs(func.extract("epoch", regressions.c.at - incident.detected_at))
     nearest = (
         _its_pages(incident, regressions.c.url, regressions.c.tried_at)
+        .where(~_IS_PAUSED)
         .order_by(distance, regressions.c.url)
         .limit(TRIALS_JUDGED)
         .subquery()
@@ -215,16 +264,16 @@ async def choose_trials(
         .order_by(nearest.c.tried_at.nulls_first(), nearest.c.url)
         .limit(count)
     )
-    rows = [*await connection.execute(requested), *await connection.execute(in_turn)]
+    rows = [row for query in (requested, other, in_turn) for row in await connection.execute(query)]
     return dict(list({row.id: row.url for row in rows}.items())[:count])
 
 
 def _its_pages(incident: Incident, *columns: ColumnElement) -> Select:  # type: ignore[type-arg]
-    has_stayed = or_(targets.c.unlisted_at.is_(None), targets.c.sitemap_url.is_not(None))
     return (
         select(*columns)
         .select_from(regressions.join(targets, targets.c.url == regressions.c.url))
-        .where(regressions.c.incident_id == incident.id, regressions.c.counts, has_stayed)
+        .outerjoin(jobs, jobs.c.id == regressions.c.url)
+        .where(regressions.c.incident_id == incident.id, regressions.c.counts, HAS_NOT_LEFT_SITEMAP)
     )
 
 

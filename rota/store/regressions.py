@@ -7,8 +7,8 @@ from sqlalchemy import ColumnElement, bindparam, delete, exists, func, or_, sele
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from rota.domain.incidents.detection import LOOK_BACK, SAMPLE_SIZE, WHOLE_HOST, Window
-from rota.domain.incidents.records import Incident, Regression
-from rota.domain.records import Phase, TargetState
+from rota.domain.incidents.records import CONTAINED_AT, Incident, Regression
+from rota.domain.records import Phase, TargetState, UrlState
 from rota.domain.scopes import Scope
 from rota.domain.settings import Settings
 from rota.store.database import plan_afresh
@@ -19,13 +19,17 @@ from rota.store.tables.rotation import TEXT_DIGEST, jobs, pages, targets
 # Of the jobs that are due next, these are read to find a sample on one route.
 JOBS_READ_FOR_SAMPLE = 2000
 
+HAS_NOT_LEFT_SITEMAP = targets.c.unlisted_at.is_(None) | targets.c.sitemap_url.is_not(None)
 _of_host = result_windows.c.host == bindparam("of_host")
 _WINDOWS = select(result_windows).where(_of_host, is_any_of(result_windows.c.route, "routes"))
 # The one statement that a healthy result costs.
 _GLANCE = text(f"""
     SELECT EXISTS (SELECT FROM regressions WHERE url = :url)
         OR EXISTS (SELECT FROM result_windows WHERE host = :host AND route IN ('', :route))
-        OR EXISTS (SELECT FROM incidents WHERE host = :host AND ended_at IS NULL),
+        OR EXISTS (
+            SELECT FROM incidents WHERE host = :host AND (ended_at IS NULL
+                OR state = 'accepted' AND ended_at > :rendered_at AND health < {CONTAINED_AT})
+        ),
     ARRAY(
         SELECT DISTINCT ON (earlier.digest) alike.url FROM (
             SELECT url, device, version_at FROM pages
@@ -42,7 +46,7 @@ _GLANCE = text(f"""
 
 async def glance(
     connection: AsyncConnection,
-    url: str,
+    state: UrlState,
     scope: Scope,
     change: tuple[str, str, str] | None,
     since: datetime,
@@ -53,8 +57,9 @@ async def glance(
     that has changed to the same text `since` then, from a text of its own.
     """
     device, before, digest = change or (None, None, None)
-    values = {"url": url, "host": scope.host, "route": scope.route, "since": since}
+    values = {"url": state.url, "host": scope.host, "route": scope.route, "since": since}
     values |= {"device": device, "digest": digest, "digest_before": before}
+    values["rendered_at"] = max((page.rendered_at for page in state.pages.values()), default=None)
     is_troubled, lookalikes = (await connection.execute(_GLANCE, values)).one()
     return is_troubled, lookalikes
 
@@ -138,7 +143,7 @@ async def choose_sample(
         targets.c.url == jobs.c.id,
         targets.c.state == TargetState.ACTIVE,
         targets.c.strikes == 0,
-        or_(targets.c.unlisted_at.is_(None), targets.c.sitemap_url.is_not(None)),
+        HAS_NOT_LEFT_SITEMAP,
     )
     query = select(jobs.c.id).where(
         in_scope(jobs.c.id, scope),

@@ -449,3 +449,12 @@ def test_a_device_that_took_on_the_bad_text_unnoticed_is_undone_and_no_other(the
     product.undo()
     assert product.state.pages["tablet"].body_id == good_tablet.body_id
     assert product.state.pages["desktop"].body_id >= good_desktop.body_id
+
+
+def test_an_incident_begins_with_its_earliest_result_in_whatever_order_they_were_decided():
+    windows = {}
+    for page, second in enumerate((1, 0, 2)):
+        at = NOON + span(f"{second}s")
+        result = RecentResult(page, "default", at, at + span("1h"), Cause.GONE)
+        windows = observe(windows, "shop.example", [result], None, has_routes=False)
+    assert detect(windows, None, 3, at).began_at == NOON

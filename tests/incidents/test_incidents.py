@@ -208,3 +208,47 @@ async def test_every_trial_wakes_the_incident_so_that_a_good_round_is_followed_a
         await shop.rota.sql("UPDATE jobs SET is_trial = true")
         await shop.render(shop.urls[0], repriced)
         await within(woken.wait(), 20)
+
+
+async def test_a_deleted_range_neither_holds_the_site_nor_excuses_a_bad_deploy(start_shop):
+    shop = await start_shop(40)
+    rota, deleted, others, rest = shop.rota, shop.urls[:10], shop.urls[10:26], shop.urls[26:]
+    # The sample takes the pages that are due next.
+    await rota.sql("UPDATE jobs SET wake_at = wake_at + '1h' WHERE url = ANY($1)", rest)
+    await rota.admin("pause", {"paused": True})
+    await shop.ask(*deleted)
+    shop.deploy = lambda url: failed(404) if url in deleted else repriced(url)
+    await rota.admin("pause", {"paused": None})
+    incident = await shop.incident()
+    await shop.ask(*others)
+    await until(lambda: rota.count("incidents WHERE health >= 10"))
+    await rota.sql("UPDATE incidents SET tried_at = now() + '1h'")  # So no trial renders them.
+    await shop.all_serve("11 EUR", others)
+    await assert_unharmed(shop, deleted)
+
+    await rota.admin("incidents/accept", {"id": incident["id"]})
+    await shop.quiet()
+    assert (await rota.count("targets"), await rota.count("incidents")) == (30, 1)
+    shop.deploy = BAD_DEPLOYS["404"]
+    await shop.ask(*rest)
+    await shop.incident()
+    await assert_unharmed(shop, rest)
+
+
+async def test_a_paused_page_does_not_keep_an_incident_open(start_shop):
+    shop = await start_shop(4)
+    shop.deploy = BAD_DEPLOYS["503"]
+    await shop.ask(*shop.urls)
+    await shop.incident()
+    await shop.rota.admin("pause", {"paused": True, "scope": f"url:{shop.urls[0]}"})
+    await shop.rota.sql("UPDATE regressions SET tried_at = NULL WHERE url = $1", shop.urls[0])
+    shop.deploy = repriced
+    await shop.incident("closed")
+
+
+async def test_a_page_is_not_believed_before_its_route_has_been_heard(start_shop):
+    shop = await start_shop(5, rotation={"lease_time": "2s"})
+    shop.deploy = BAD_DEPLOYS["apology"]
+    await shop.ask(shop.urls[0])
+    await shop.incident()
+    await assert_unharmed(shop)

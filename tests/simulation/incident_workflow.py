@@ -1,5 +1,7 @@
 """An incident's workflow. Its steps come late, twice at once, or not until it is started again."""
 
+from dataclasses import replace
+
 from rota.domain.events import EventKind
 from rota.domain.incidents.trials import next_check
 from tests.simulation.incidents import advance_incident, offer_trials, undo_some
@@ -67,6 +69,10 @@ class IncidentWorkflow:
         progress = advance_incident(tables, before := self._incident, clock.now)
         service.report(before, undone_in)
         yield True
+        for job in tables.other_pages(self._incident):
+            service.note(job.id, "released by a contained incident")
+            tables.states[job.url] = tables.states[job.url].with_job(replace(job, held_by=None))
+            service.on_claimable(max(clock.now, job.claimable_at or clock.now))
         for state in offer_trials(tables, self._incident, progress, clock.now):
             service.commit(state, EventKind.REFRESH)
             service.on_claimable(clock.now)

@@ -11,6 +11,7 @@ from rota.domain.incidents.regressions import (
     assess,
     decide,
     ignore_if_late,
+    rescored,
     text_change,
     undo_period,
 )
@@ -36,6 +37,8 @@ def review(tables, state, event, now):
     assessment = assess(state, event, context, settings, now)
     if ignored := ignore_if_late(state, assessment, context, settings, now):
         return ignored, [], False
+    for scored in rescored(state, assessment, context, settings):
+        tables.save_health(scored)
     incident, sample = context.incident_over(url, settings), []
     if assessment.recent and not incident:
         incident, sample = observe_results(tables, assessment.recent, context)

@@ -131,7 +131,8 @@ class Service:
             self._clock.now,
             self.tables.active_incident,
         )
-        holds = Holds([Hold(hold_name(incident.id), incident.scope, True)] if incident else [])
+        scope = incident.scope if incident and not incident.is_contained else None
+        holds = Holds([Hold(hold_name(incident.id), scope, True)] if incident else [])
         self._release_jobs(holds)
         jobs = [job for job in self.tables.jobs() if job.claimable_at and not job.held_by]
         claimable = [job for job in jobs if job.claimable_at <= now]
@@ -241,7 +242,7 @@ class Service:
         decision, urls, wakes = review(self.tables, state, event, now)
         sample += urls
         incident = self.tables.active_incident
-        if incident is not before:
+        if incident and (not before or incident.route != before.route):
             what = "widened" if before else f"detected on a {'route' if incident.route else 'host'}"
             self.note(incident.id, f"incident {what}", f"since {incident.began_at}")
             self._truth.detected(incident.scope, state.url, render, now)

@@ -6,7 +6,7 @@ from itertools import count
 
 from rota.domain.incidents import detection
 from rota.domain.incidents.records import MAX_EXAMPLES, IncidentState, hold_name
-from rota.domain.incidents.trials import TRIALS_JUDGED, Progress, Trial
+from rota.domain.incidents.trials import TRIALS_AT_ONCE, TRIALS_JUDGED, Progress, Trial
 from rota.domain.incidents.undoing import precedes
 from rota.domain.records import Phase, TargetState
 from rota.domain.versions import VERSIONS_KEPT_FOR, surplus
@@ -94,6 +94,20 @@ class Tables:
             self._release(incident)
         return incident
 
+    def save_health(self, incident):
+        self.incidents[incident.id] = incident
+        self.active_incident = incident if incident.is_active else self.active_incident
+
+    def other_pages(self, incident):
+        """The held jobs that a contained incident releases."""
+        return [
+            job
+            for job in self.jobs()
+            if incident.is_contained and job.held_by == hold_name(incident.id)
+            if not job.last_result_at or self.states[job.url].target
+            if job.url not in self.regressions or self.regressions[job.url].is_good_again
+        ]
+
     def dismiss_incident(self, incident):
         self._release(self.incidents.pop(incident.id))
 
@@ -148,7 +162,14 @@ class Tables:
         pages.sort(key=lambda one: (bool(one.tried_at), one.tried_at, one.url))
         jobs = [self.states[one.url].job for one in pages]
         in_turn = [job for job in jobs if job and not (job.is_trial or job.settling)]
-        chosen = {job.id: job.url for job in (*requested[: count // 2], *in_turn)}
+        others = [
+            job
+            for job in self.jobs()
+            if job.held_by == hold_name(incident.id) and job.url not in self.regressions
+            if not (job.urgent_at or job.changed_at)
+        ]
+        first = (*requested[: count // 2], *others[: count // TRIALS_AT_ONCE])
+        chosen = {job.id: job.url for job in (*first, *in_turn)}
         return dict(list(chosen.items())[:count])
 
     def jobs(self):

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from rota.domain.incidents import regressions
+from rota.domain.incidents import undoing
 from rota.domain.rotation import attempt
 from tests.simulation.origin import DEPLOYS
 from tests.simulation.truth import NEVER_RESTORED, NO_URL_LOST, NOTHING_LOST
@@ -59,8 +59,8 @@ def test_a_seed_repeats_its_run():
     ("owner", "name", "bug", "invariant"),
     [
         (attempt.Attempt, "_was_requested_meanwhile", lambda self, job: False, NOTHING_LOST),
-        (regressions, "is_wrong", lambda page, changed_at: False, NEVER_RESTORED),
-        (regressions, "_restored_target", lambda current, before: current, NO_URL_LOST),
+        (undoing, "is_wrong", lambda page, changed_at: False, NEVER_RESTORED),
+        (undoing, "_restored_target", lambda current, before: current, NO_URL_LOST),
     ],
 )
 def test_a_broken_rule_is_reported_with_its_seed(monkeypatch, owner, name, bug, invariant):

@@ -37,6 +37,8 @@ class RecentResult:
     cause: Cause | None = None
     is_announced: bool = False
     """The page got worse, but the site had reported a change of it."""
+    is_repeated: bool = False
+    """The page was rejected again, and will soon be believed if the rest of its route is fine."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +73,8 @@ class Window:
     def with_result(self, result: RecentResult) -> "Window":
         before = self.as_of(result.at)
         others = [one for one in before.results if one.page != result.page]
-        since = self.since if before.bad else result.at
+        # A large page's result may be decided after a later one.
+        since = min(self.since, result.at) if before.bad else result.at
         return replace(self, results=(*others, result)[-2 * BAD_PAGES_OF_LARGE_HOST :], since=since)
 
 
@@ -107,7 +110,7 @@ def windows_to_sample(windows: Mapping[str, Window], now: datetime) -> list[Wind
     return [
         window
         for _, window in sorted(windows.items(), reverse=True)
-        if sum(bool(result.cause) for result in window.results[-BAD_IN_A_ROW:]) == BAD_IN_A_ROW
+        if _is_in_doubt(window)
         and (window.sampled_at is None or now - window.sampled_at >= SAMPLE_INTERVAL)
     ]
 
@@ -138,7 +141,7 @@ def detect(
             )
         if active and (bad or (not route and _has_spread(active, window))):
             began_at = min(active.began_at, _began_at(window, bad or window.bad))
-            return replace(active, route=None, began_at=began_at)
+            return replace(active, route=None, began_at=began_at, health=0)
         if bad:
             routes = {result.route for result in bad}
             return Incident(
@@ -165,6 +168,12 @@ def is_fine_without(window: Window | None, route: str, page: int) -> bool:
     return 2 * sum(bool(result.cause) for result in others) < max(1, len(others))
 
 
+def _is_in_doubt(window: Window) -> bool:
+    latest = window.results[-BAD_IN_A_ROW:]
+    is_long_enough = len(latest) == BAD_IN_A_ROW or latest[-1].is_repeated
+    return is_long_enough and all(result.cause for result in latest)
+
+
 def _bad_run(window: Window, threshold: int, among: int) -> list[RecentResult]:
     latest = window.results[-among:]
     bad = [result for result in latest if result.cause]
@@ -178,7 +187,7 @@ def _bad_run(window: Window, threshold: int, among: int) -> list[RecentResult]:
 def _began_at(window: Window, bad: Sequence[RecentResult]) -> datetime:
     """Bad results that were too rare to open it are undone too, as in a gradual roll-out."""
     undo_period = bad[-1].expires_at - bad[-1].at
-    return min(bad[0].at, max(window.since, bad[-1].at - undo_period))
+    return min(*(one.at for one in bad), max(window.since, bad[-1].at - undo_period))
 
 
 def _has_spread(incident: Incident, outside: Window) -> bool:

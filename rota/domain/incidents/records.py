@@ -1,7 +1,7 @@
 """What Rota knows about an incident, and about each URL that got worse."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import Self
@@ -14,6 +14,9 @@ from rota.domain.scopes import Scope
 from rota.domain.summaries import PageSummary
 
 MAX_EXAMPLES = 5
+# Ten good renders in a row contain an incident, and one bad in five keeps it from that.
+CONTAINED_AT = 10
+BAD_RENDER_COST = 4
 
 
 class Cause(StrEnum):
@@ -143,6 +146,8 @@ class Incident:
     """Why it ended, in words."""
     serves_until: datetime | None = None
     """After it closed, its pages outlive their expiry until then, while the fleet catches up."""
+    health: int = 0
+    """A score of how its scope's other pages render: those that had not gone bad."""
 
     @property
     def scope(self) -> Scope:
@@ -151,6 +156,15 @@ class Incident:
     @property
     def is_active(self) -> bool:
         return self.state in (IncidentState.OPENING, IncidentState.OPEN)
+
+    @property
+    def is_contained(self) -> bool:
+        """The rest of its scope is fine, so it concerns only the pages that went bad."""
+        return self.health >= CONTAINED_AT
+
+    def scored(self, *, is_good: bool) -> Self:
+        health = self.health + (1 if is_good else -BAD_RENDER_COST)
+        return replace(self, health=min(max(0, health), 2 * CONTAINED_AT))
 
     @property
     def pages(self) -> int:

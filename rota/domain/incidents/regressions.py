@@ -23,6 +23,7 @@ from rota.domain.incidents.records import (
     IncidentState,
     Preview,
     Regression,
+    hold_name,
 )
 from rota.domain.incidents.trials import with_trial
 from rota.domain.records import Page, Phase, StrikeKind, Target, TargetState, UrlState
@@ -126,14 +127,15 @@ def assess(
     counts = counts and not (state.target and _has_left_its_sitemap(state.target))
     recent = []
     # One page's retries must not fill the window.
-    if (counts and (is_good or is_news)) or is_accepted:
+    is_repeated = judged != variants and state.target is not None and state.target.rejections == 1
+    if (counts and (is_good or is_news or is_repeated)) or is_accepted:
         cause = example.cause if example and not is_accepted else None
         is_announced = bool(cause and not cause.is_failure and state.job and state.job.changed_at)
         expires_at = now + undo_period(state)
         # The first URLs to show a text passed for good, since it was not yet suspect.
         alike = context.lookalikes if cause is Cause.SAME_CONTENT else ()
         recent = [
-            RecentResult(stable_hash(one), route, now, expires_at, cause, is_announced)
+            RecentResult(stable_hash(one), route, now, expires_at, cause, is_announced, is_repeated)
             for one in (*(one for one in alike if route_of(one, settings) == route), url)
         ]
     return Assessment(
@@ -173,12 +175,48 @@ def decide(
 ) -> tuple[Decision, Regression | None]:
     """Also returns what to remember. `incident` is the active one that covers the URL."""
     if incident and not assessment.is_good:
-        decision = _ignore(state, assessment, now)
+        # Claims no longer hold a contained incident's whole scope.
+        hold = hold_name(incident.id) if incident.is_contained else None
+        decision = _ignore(state, assessment, now, hold)
     else:
         decision = apply_event(_counting(state, assessment), assessment.event, settings, now)
     if not settings.incidents.enabled:
         return decision, None
     return decision, _remembered(state, decision.state, assessment, settings, now)
+
+
+def rescored(
+    state: UrlState, assessment: Assessment, context: Context, settings: Settings
+) -> list[Incident]:
+    """The incidents whose health this result changes.
+
+    A deleted range opens an incident too. It must not hold the rest of a healthy site, and
+    accepting it must not excuse a bad deploy later that day.
+    """
+    job, result = state.job, assessment.event.result
+    if context.regression or not (job and result and result.job_id == job.id):
+        return []
+    is_good = assessment.is_good and not assessment.bad_devices
+    if not (_was_good(state, None) and (is_good or assessment.bad_devices)):
+        return []
+    # Pages are asked for because they changed, so their bad results say little of the others.
+    is_telling = is_good or not (job.urgent_at or job.changed_at)
+    rendered_at = max(page.rendered_at for page in state.pages.values())
+    scored = [
+        (incident, incident.scored(is_good=is_good))
+        for incident in context.incidents
+        if (is_telling if incident.is_active else _excuses(incident, rendered_at))
+        and incident.scope.covers(state.url, settings)
+    ]
+    return [after for before, after in scored if after.health != before.health]
+
+
+def _excuses(incident: Incident, rendered_at: datetime, due_at: datetime | None = None) -> bool:
+    """Whether its acceptance covers a page. A contained one's covers only those that it held."""
+    if incident.state is not IncidentState.ACCEPTED or incident.ended_at is None:
+        return False
+    was_held = due_at is not None and due_at <= incident.ended_at
+    return rendered_at < incident.ended_at and (was_held or not incident.is_contained)
 
 
 def _holding(context: Context, settings: Settings, now: datetime) -> Regression | None:
@@ -239,10 +277,8 @@ def _is_accepted(state: UrlState, example: Example, context: Context, settings: 
     if active and (example.cause.is_failure or causes & active.causes.keys()):
         return False
     return page is not None and any(
-        incident.state is IncidentState.ACCEPTED
+        _excuses(incident, page.rendered_at, state.job.due_at if state.job else None)
         and causes & incident.causes.keys()
-        and incident.ended_at
-        and page.rendered_at < incident.ended_at
         and incident.scope.covers(state.url, settings)
         for incident in context.incidents
     )
@@ -303,7 +339,9 @@ def _counting(state: UrlState, assessment: Assessment) -> UrlState:
     return state
 
 
-def _ignore(state: UrlState, assessment: Assessment, now: datetime) -> Decision:
+def _ignore(
+    state: UrlState, assessment: Assessment, now: datetime, hold: str | None = None
+) -> Decision:
     """The job is due again with its requests, and the incident keeps it from the fleet."""
     event, example = assessment.event, assessment.example
     assert event.result is not None
@@ -312,7 +350,7 @@ def _ignore(state: UrlState, assessment: Assessment, now: datetime) -> Decision:
     if event.kind is EventKind.RESULT:
         job = state.jobs[event.result.job_id]
         job = replace(job, misses=0, due_at=min(job.due_at, now))
-        state = state.with_job(start_wait(job, Phase.CADENCE, now, summary))
+        state = state.with_job(replace(start_wait(job, Phase.CADENCE, now, summary), held_by=hold))
     outcome = ("ignored", example.cause if example else Cause.FAILED)
     return Decision(state, summary, is_superseded=True, outcome=outcome)
 

@@ -48,9 +48,10 @@ def what_rota_does(incident: Incident, held: int, settings: Settings) -> str:
     restored = f"Rota undid the bad results of {_counted(incident.restored, 'URL')}."
     if not incident.is_active:
         return f"{restored} When the incident ended, it released the renders that it had held."
+    others = " The other pages are fine, and render as usual." * incident.is_contained
     return (
         "Crawlers get the last good pages, also past their expiry, and bad results change nothing."
-        f" {restored} It holds {_counted(held, 'due render')} back, and every"
+        f"{others} {restored} It holds {_counted(held, 'due render')} back, and every"
         f" {format_duration(settings.incidents.check_interval)} it renders a few pages as a trial."
     )
 

@@ -59,6 +59,8 @@ class Progress:
     """Trials that no renderer has taken yet."""
     running: int = 0
     is_reading_sitemaps: bool = False
+    paused: int = 0
+    """Those of the pages that an operator has paused, and that cannot be tried."""
 
 
 def advance(
@@ -88,9 +90,9 @@ def advance(
 
 def has_recovered(progress: Progress) -> bool:
     """Four pages in five are good and none has gone bad again, or most have stayed good."""
-    judged = min(TRIALS_JUDGED, progress.pages)
+    judged = min(TRIALS_JUDGED, progress.pages - progress.paused)
     trials = progress.trials[:judged]
-    if len(trials) < judged or not trials[0].is_good:
+    if len(trials) < max(1, judged) or not trials[0].is_good:
         return False
     bad = sum(not trial.is_good for trial in trials)
     if bad <= max(judged > 2, judged // 5) and not any(trial.has_relapsed for trial in trials):

@@ -30,6 +30,7 @@ incidents = Table(
     instant("ended_at"),
     Column("ending", Text),
     instant("serves_until"),
+    Column("health", Integer, nullable=False, server_default="0"),
     Index("incidents_by_host", "host", "ended_at"),
     Index("incidents_active", "host", unique=True, postgresql_where=text("ended_at IS NULL")),
 )

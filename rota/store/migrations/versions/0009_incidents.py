@@ -126,6 +126,7 @@ def _add_incidents() -> None:
         sa.Column("ended_at", INSTANT),
         sa.Column("ending", sa.Text),
         sa.Column("serves_until", INSTANT),
+        sa.Column("health", sa.Integer, nullable=False, server_default="0"),
         sa.Index("incidents_by_host", "host", "ended_at"),
         sa.Index(
             "incidents_active", "host", unique=True, postgresql_where=sa.text("ended_at IS NULL")
