@@ -13,7 +13,7 @@ from rota.domain.incidents.detection import (
     pages_worth_counting,
     windows_to_sample,
 )
-from rota.domain.incidents.records import Cause, Incident, IncidentState
+from rota.domain.incidents.records import Cause, Example, Incident, IncidentState
 from rota.domain.incidents.trials import (
     Progress,
     Trial,
@@ -431,24 +431,27 @@ def test_a_url_that_was_admitted_again_gets_its_mark_back_too():
     assert product.job.changed_at
 
 
-@pytest.mark.parametrize("then", ["good", "404"])
-def test_a_device_that_took_on_the_bad_text_unnoticed_is_undone_and_no_other(then):
-    product, lookalike = Product(), Product()
-    product.shows("good", "tablet")
-    good_tablet = product.state.pages["tablet"]
-    product.shows("same text", "tablet")
-    product.shows("listed noindex")
-    product.shows("good")
-    good_desktop = product.state.pages["desktop"]
-    product.shows(then)
+@pytest.mark.parametrize(
+    ("renders", "bodies"),
+    [
+        # The first pages are bodies 1 and 2, and each later one has the next number.
+        ("good/tablet, same text/tablet, listed noindex, good", {"desktop": 7, "tablet": 3}),
+        ("good/tablet, same text/tablet, 404", {"desktop": 1, "tablet": 3}),
+        # A first render from before the incident may be right, and is only rendered again.
+        ("same text, same text/tablet", {"desktop": 1, "tablet": 5}),
+    ],
+)
+def test_each_device_that_took_on_the_bad_text_unnoticed_is_undone(renders, bodies):
+    product = Product()
+    for render in renders.split(", "):
+        product.shows(*render.split("/"))
     product.opens_incident()
-    lookalike.shows("silent apology")
     digest = DEPLOYS["same text"](URL).summary.text_digest
-    example = lookalike.regression.example.model_copy(update={"text_digest": digest})
-    product.tables.save_incident(replace(product.tables.active_incident, examples=(example,)))
+    example = Example(url=URL, device="", cause=Cause.SAME_CONTENT, detail="", text_digest=digest)
+    incident = replace(product.tables.active_incident, examples=(example,), began_at=product.now)
+    product.tables.save_incident(incident)
     product.undo()
-    assert product.state.pages["tablet"].body_id == good_tablet.body_id
-    assert product.state.pages["desktop"].body_id >= good_desktop.body_id
+    assert {device: product.state.pages[device].body_id for device in bodies} == bodies
 
 
 def test_an_incident_begins_with_its_earliest_result_in_whatever_order_they_were_decided():

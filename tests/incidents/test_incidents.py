@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from rota.domain.incidents.detection import SAMPLE_SIZE
 from rota.process.lifecycle import within
 from tests.support.client import failed, rendered
 from tests.support.incident_rows import active_incident
@@ -47,7 +48,7 @@ async def test_an_incident_undoes_holds_and_closes_by_itself(start_shop, kind):
 
 
 async def test_it_holds_renders_serves_past_expiry_and_never_a_changed_page(start_shop):
-    shop = await start_shop(24, incidents={"check_interval": "1h"})
+    shop = await start_shop(26, incidents={"check_interval": "1h"})
     rota, (first, *_, changed, asked) = shop.rota, shop.urls
     await shop.render(first, BAD_DEPLOYS["404"])
     await rota.admin("changed", {"url": first})  # It is retired by now, and its version is wrong.
@@ -62,7 +63,7 @@ async def test_it_holds_renders_serves_past_expiry_and_never_a_changed_page(star
     assert [(await rota.crawl(url)).cache for url in (first, changed)] == ["miss", "stale"]
     assert (await rota.explain(first))["job"]["changed_at"]
     await assert_unharmed(shop, shop.urls[1:-2])
-    assert len(shop.renders) <= 24 + 13
+    assert len(shop.renders) <= 26 + 3 + SAMPLE_SIZE
 
     workflow = (await rota.temporal()).get_workflow_handle(f"incident:{incident['id']}")
     await workflow.signal("accept", {"source": "a release script"})
@@ -211,8 +212,8 @@ async def test_every_trial_wakes_the_incident_so_that_a_good_round_is_followed_a
 
 
 async def test_a_deleted_range_neither_holds_the_site_nor_excuses_a_bad_deploy(start_shop):
-    shop = await start_shop(40)
-    rota, deleted, others, rest = shop.rota, shop.urls[:10], shop.urls[10:26], shop.urls[26:]
+    shop = await start_shop(44)
+    rota, deleted, others, rest = shop.rota, shop.urls[:10], shop.urls[10:30], shop.urls[30:]
     # The sample takes the pages that are due next.
     await rota.sql("UPDATE jobs SET wake_at = wake_at + '1h' WHERE url = ANY($1)", rest)
     await rota.admin("pause", {"paused": True})
@@ -228,7 +229,7 @@ async def test_a_deleted_range_neither_holds_the_site_nor_excuses_a_bad_deploy(s
 
     await rota.admin("incidents/accept", {"id": incident["id"]})
     await shop.quiet()
-    assert (await rota.count("targets"), await rota.count("incidents")) == (30, 1)
+    assert (await rota.count("targets"), await rota.count("incidents")) == (34, 1)
     shop.deploy = BAD_DEPLOYS["404"]
     await shop.ask(*rest)
     await shop.incident()

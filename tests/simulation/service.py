@@ -126,11 +126,8 @@ class Service:
             self.on_claimable(now)
 
     def claim(self, worker_id):
-        rotation, now, incident = (
-            self._settings.rotation,
-            self._clock.now,
-            self.tables.active_incident,
-        )
+        rotation, now = self._settings.rotation, self._clock.now
+        incident = self.tables.active_incident
         scope = incident.scope if incident and not incident.is_contained else None
         holds = Holds([Hold(hold_name(incident.id), scope, True)] if incident else [])
         self._release_jobs(holds)

@@ -17,7 +17,8 @@ BAD_PAGES_OF_LARGE_HOST = 20
 """Unless `BAD_PAGES` come in a row. With a million results a day, of which one in ten is bad, 10 of
 20 happen by chance more than twice a day, and these less than once in ten years."""
 BAD_IN_A_ROW = 3
-SAMPLE_SIZE = 10
+# A fault in six pages of ten needs about 17 results to open an incident.
+SAMPLE_SIZE = 20
 SAMPLE_INTERVAL = timedelta(minutes=10)
 # Bad first renders never count, so they are undone from this long before an incident began.
 LOOK_BACK = timedelta(hours=1)

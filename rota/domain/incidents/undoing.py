@@ -6,14 +6,8 @@ from datetime import datetime
 
 from rota.domain.events import StagedVariant
 from rota.domain.freshness import is_wrong
-from rota.domain.incidents.detection import (
-    LOOK_BACK,
-)
-from rota.domain.incidents.records import (
-    Cause,
-    Incident,
-    Regression,
-)
+from rota.domain.incidents.detection import LOOK_BACK
+from rota.domain.incidents.records import Cause, Incident, Regression
 from rota.domain.incidents.regressions import example_of, last_good_pages, undo_period
 from rota.domain.records import Page, Phase, Target, TargetState, UrlState
 from rota.domain.rotation.admission import ensure_job
@@ -96,21 +90,19 @@ def _lookalike_regression(
     state: UrlState, versions: Sequence[Page], incident: Incident, settings: Settings
 ) -> Regression | None:
     """For a page that took on a bad text before that text was known to be bad."""
-    alike = [one for one in state.pages.values() if one.text_digest in incident.digests]
-    if not alike or state.target is None:
+    good, turned = dict(state.pages), []
+    for device, page in state.pages.items():
+        before = version_before(page.first_rendered_at, device, state, versions)
+        # The page that the others now resemble, such as the home page, had that text all along.
+        earliest = incident.began_at - undo_period(state) * bool(before)
+        is_new = not (before and before.text_digest == page.text_digest)
+        if page.text_digest in incident.digests and is_new and page.first_rendered_at >= earliest:
+            turned.append(good.pop(device))
+            good |= {device: before} if before else {}
+    if not turned or state.target is None:
         return None
-    page = max(alike, key=lambda one: one.first_rendered_at)
-    at = page.first_rendered_at
-    earlier = [
-        version_before(one.first_rendered_at, device, state, versions) if one in alike else one
-        for device, one in state.pages.items()
-    ]
-    good = {one.device: one for one in earlier if one}
-    before = good.get(page.device)
-    # The page that the others now resemble, such as the home page, had that text all along.
-    earliest = incident.began_at - undo_period(state) * bool(before)
-    if at < earliest or (before and before.text_digest == page.text_digest):
-        return None
+    page = max(turned, key=lambda one: one.device in good)
+    before, at = good.get(page.device), page.first_rendered_at
     variant = StagedVariant(device_type=page.device, page_summary=page.summary)
     example = example_of(state.url, variant, before, Cause.SAME_CONTENT, "shows the same text")
     good_versions = {device: one.rendered_at for device, one in good.items()}
