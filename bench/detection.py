@@ -17,7 +17,7 @@ from uuid import UUID
 
 from rota.domain.events import AcceptedResult, Event, EventKind
 from rota.domain.incidents.detection import SAMPLE_SIZE, RecentResult
-from rota.domain.incidents.records import Cause
+from rota.domain.incidents.records import Cause, hold_name
 from rota.domain.incidents.regressions import Context
 from rota.domain.incidents.trials import next_check
 from rota.domain.records import Page, Phase, Target, UrlState
@@ -139,8 +139,12 @@ class Shop:
         while self._queue and self._free_slots:
             state, now = self.tables.states[self._queue.popleft()], self.clock.now
             job = state.job
-            is_offered = job and job.phase(now) is Phase.OFFERED
-            if not is_offered or (self.tables.active_incident and not job.is_trial):
+            if not (job and job.phase(now) is Phase.OFFERED):
+                continue
+            # It stays held even if the incident is contained, which only slows the trials.
+            if (incident := self.tables.active_incident) and not job.is_trial:
+                held = replace(job, held_by=hold_name(incident.id))
+                self.tables.states[state.url] = state.with_job(held)
                 continue
             job = grant(job, "renderer", UUID(int=0), SETTINGS.rotation, now)
             self.tables.states[state.url] = state.with_job(job)
@@ -164,7 +168,8 @@ class Shop:
             variants=[{"deviceType": "desktop", **sight.variant, **stored}],
         )
         state = tables.states[url]
-        state = state.with_job(replace(state.job, settling=True, claimable_at=None))
+        job = replace(state.job, settling=True, claimable_at=None, last_result_at=now)
+        state = state.with_job(job)
         event = Event(url, EventKind.RESULT, "", now, result)
         decision, sample, wakes = incidents.review(tables, state, event, now)
         self._save(decision.state)
