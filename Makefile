@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 BENCHMARKS := claims cycles render soak serve simulate walk sweep repricing console cadence faults \
-	detection drills install scale
+	detection drills writes upgrade install scale
 
 .PHONY: demo test bench lint format setup
 
