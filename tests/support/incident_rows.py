@@ -1,6 +1,7 @@
 """An active incident as a bare row, for testing what must not learn from one."""
 
 from contextlib import asynccontextmanager
+from unittest.mock import AsyncMock, patch
 
 _INSERT = """
     INSERT INTO incidents
@@ -11,8 +12,10 @@ _INSERT = """
 
 @asynccontextmanager
 async def active_incident(rota, host, route=None):
-    ((incident_id,),) = await rota.sql(_INSERT, host, route)
-    yield
-    await rota.sql(
-        "UPDATE incidents SET state = 'closed', ended_at = now() WHERE id = $1", incident_id
-    )
+    # Its workflow would find that it has no pages, and close it.
+    with patch("workflows.starter.Starter._start_incident", AsyncMock()):
+        ((incident_id,),) = await rota.sql(_INSERT, host, route)
+        yield
+        await rota.sql(
+            "UPDATE incidents SET state = 'closed', ended_at = now() WHERE id = $1", incident_id
+        )
